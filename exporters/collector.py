@@ -1,0 +1,96 @@
+"""The metrics page: every name and its meaning, and writing them out."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+
+PREFIX = "trainmedic_"
+_NOT_FINITE = {"nan": "NaN", "inf": "+Inf", "-inf": "-Inf"}
+METRICS = {
+    "rank_step": "The rank's newest optimizer step, counted across restarts.",
+    "rank_loss": "The loss of that step, summed over its backward passes, without the loss scale.",
+    "rank_loss_max": "The largest loss of the last minute.",
+    "rank_learning_rate": "The first parameter group's learning rate, as applied.",
+    "rank_step_duration_seconds": "The time from one step's end to the next's.",
+    "rank_step_duration_max_seconds": "The longest step of the last minute.",
+    "rank_last_step_timestamp_seconds": "When the rank last finished a step.",
+    "rank_data_wait_ratio": "The share of recent steps spent waiting for a DataLoader.",
+    "rank_grad_norm": "The gradient norm before clipping, without the loss scale.",
+    "rank_grad_norm_max": "The largest gradient norm of the last minute.",
+    "rank_local_grad_norm": "The rank's own gradient norm before the all-reduce, on sampled steps.",
+    "rank_layer_grad_norm": "The five layers with the largest gradient norm, on sampled steps.",
+    "rank_loss_scale": "The mixed-precision loss scale.",
+    "rank_skipped_steps_total": "Steps whose gradients were thrown away, in this attempt.",
+    "rank_nonfinite_steps_total": "Steps with a NaN or infinite loss or gradient norm, in this attempt.",
+    "rank_torch_allocated_bytes": "Device memory that torch's tensors take.",
+    "rank_torch_reserved_bytes": "Device memory that torch's allocator holds.",
+    "rank_resident_memory_bytes": "The rank process's resident memory.",
+    "rank_cpu_seconds_total": "The rank process's CPU time.",
+    "rank_open_files": "The rank process's open file descriptors.",
+    "rank_gpu_utilization_ratio": "The utilisation of the rank's device.",
+    "rank_gpu_memory_used_bytes": "The memory in use on the rank's device, by all processes.",
+    "rank_gpu_process_memory_bytes": "The memory that the rank's process holds on its device.",
+    "rank_gpu_temperature_celsius": "The temperature of the rank's device.",
+    "rank_gpu_power_watts": "The power draw of the rank's device.",
+    "gpu_up": "1 if the device answers and calls itself healthy.",
+    "gpu_utilization_ratio": "The share of time in which the device ran a kernel.",
+    "gpu_memory_used_bytes": "Device memory in use.",
+    "gpu_memory_total_bytes": "Device memory in all.",
+    "gpu_temperature_celsius": "The device's temperature.",
+    "gpu_power_watts": "The device's power draw.",
+    "gpu_power_limit_watts": "The power limit in force.",
+    "gpu_sm_clock_hertz": "The clock of the compute units.",
+    "gpu_memory_clock_hertz": "The memory clock.",
+    "gpu_throttled": "1 while the clocks are held down for this reason.",
+    "gpu_ecc_errors_total": "ECC errors since the driver was loaded, by type.",
+    "gpu_xid_errors_total": "Xid events since the agent started, by number.",
+    "gpu_process_memory_bytes": "The device memory of each process, whoever's it is.",
+    "host_memory_total_bytes": "The host's memory.",
+    "host_memory_available_bytes": "The host's memory that can still be had.",
+    "host_shm_total_bytes": "The size of /dev/shm.",
+    "host_shm_used_bytes": "What is in use of /dev/shm.",
+    "job_state": "1 for the state that the job is in, 0 for the others.",
+    "job_attempt": "The number of the job's newest attempt.",
+    "job_restarts_total": "The job's restarts, by cause.",
+    "job_last_restart_timestamp_seconds": "When the job was last restarted for this cause.",
+    "job_goodput_ratio": "The share of the job's wall time spent on steps that were kept.",
+    "job_lr_scale_ratio": "The factor that trainmedic applies to the job's learning rate.",
+    "job_finding": "1 for each kind of finding on the job's newest attempt.",
+    "job_checkpoint_disk_free_bytes": "Free space where the job saves, or else in its directory.",
+    "job_checkpoint_disk_total_bytes": "The size of that disk.",
+    "reader_up": "0 while a device or host reader fails or stalls.",
+    "reader_duration_seconds": "How long the reader's last reading took.",
+    "alerts_pending": "Alerts that wait to be delivered, by channel.",
+    "alerts_failed_total": "Alerts that a channel refused for good.",
+}
+
+# Labels, and the values that carry them. A value of None is absent from the page.
+Row = tuple[dict[str, str], Mapping[str, float | None]]
+
+
+def render(rows: Iterable[Row]) -> bytes:
+    """Prometheus's text format.
+
+    The client library escapes every label of every sample anew, which takes over 500 ms for 1,024 ranks.
+    Here a row's labels are written once for all its values.
+    """
+    samples: dict[str, list[str]] = {name: [] for name in METRICS}
+    for labels, values in rows:
+        written = "{" + ",".join([_pair(*label) for label in labels.items()]) + "} "
+        for name, value in values.items():
+            if value is not None:
+                samples[name].append(
+                    written + (repr(float(value)) if math.isfinite(value) else _NOT_FINITE[str(value)])
+                )
+    page = []
+    for name, found in samples.items():
+        if found:
+            full, kind = PREFIX + name, "counter" if name.endswith("_total") else "gauge"
+            page.append(f"# HELP {full} {METRICS[name]}\n# TYPE {full} {kind}\n{full}" + f"\n{full}".join(found) + "\n")
+    return "".join(page).encode(errors="replace")
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _pair(name: str, value: str) -> str:
+    escaped = value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+    return f'{name}="{escaped}"'

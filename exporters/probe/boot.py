@@ -1,0 +1,98 @@
+"""The little that runs at every interpreter start: wait for the imports that the probe cares about."""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing typing would double this module's cost
+if TYPE_CHECKING:
+    from typing import Any
+
+SETTINGS = "settings.json"
+WARM = "trainmedic_warm"  # an -X option
+ARGUMENT_EDITS = "arguments.json"
+
+# Each module that matters, and the probe's function to call with it once it has been imported.
+_WATCHED = {
+    "argparse": "options.watch",
+    "torch": "install.torch",
+    "torch._dynamo.eval_frame": "patching.hide_from_dynamo",
+    "torch.distributed.fsdp.fully_sharded_data_parallel": "install.fsdp",
+    "torch.distributed.fsdp.sharded_grad_scaler": "install.sharded_scaler",
+    "torch.distributed.checkpoint.filesystem": "frameworks.distributed_checkpoint",
+    "torch_npu.npu.amp.grad_scaler": "install.npu_scaler",
+    "safetensors.torch": "frameworks.safetensors",
+    "deepspeed.runtime.engine": "frameworks.deepspeed",
+    "transformers.training_args": "frameworks.training_arguments",
+    "transformers.trainer": "frameworks.transformers",
+    "lightning.pytorch.trainer.trainer": "frameworks.lightning",
+    "pytorch_lightning.trainer.trainer": "frameworks.lightning",
+}
+folder = ""
+born_with: "dict[str, str]" = {}
+sets_variables = False  # the script did so before torch could read them, which a warm interpreter would miss
+
+
+def start(site_folder: str) -> None:
+    global folder
+    folder = site_folder
+    if sys._xoptions.pop(WARM, None):
+        return  # a warm interpreter, which calls again when its attempt has been decided on
+    born_with.update(os.environ)
+    sys.meta_path.insert(0, _Watcher())
+    for name in _WATCHED:
+        if name in sys.modules:
+            _attach(sys.modules[name])
+    if os.path.exists(os.path.join(folder, ARGUMENT_EDITS)):
+        from . import options
+
+        options.edit_own_arguments(os.path.join(folder, ARGUMENT_EDITS))
+
+
+def _attach(module: "Any") -> None:
+    ours, function = _WATCHED[module.__name__].split(".")
+    try:
+        getattr(__import__(f"{__package__}.{ours}", fromlist=[function]), function)(module)
+    except Exception as error:
+        patching = sys.modules.get(f"{__package__}.patching")
+        if patching:
+            patching.Part(module.__name__).fail(error)
+
+
+def _note_variables(importing: str) -> None:
+    global sets_variables
+    changed = {name for name in {*os.environ, *born_with} if os.environ.get(name) != born_with.get(name)}
+    if importing == "torch._dynamo.eval_frame":  # by now torch has set some of its own
+        changed = {name for name in changed if name.startswith("TORCH") and name != "TORCHINDUCTOR_CACHE_DIR"}
+    if changed and importing in ("torch", "torch._dynamo.eval_frame"):
+        sets_variables = True
+
+
+class _Watcher:
+    """Leaves finding and loading to the other finders, and acts when the module has run."""
+
+    def __init__(self) -> None:
+        self._looking: set[str] = set()
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in _WATCHED or name in self._looking:
+            return None
+        _note_variables(name)
+        self._looking.add(name)
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._looking.discard(name)
+        loader = spec and spec.loader
+        if isinstance(loader, type) or not hasattr(loader, "exec_module") or not hasattr(loader, "__dict__"):
+            return spec
+        run = loader.exec_module
+
+        def exec_module(module: "Any") -> None:
+            vars(loader).pop("exec_module", None)
+            run(module)
+            if module.__name__ == name:
+                _attach(module)
+
+        loader.exec_module = exec_module
+        return spec

@@ -1,0 +1,87 @@
+"""The way out of the job: records to the runner, and the attempt's settings in."""
+
+from __future__ import annotations
+
+import collections
+import errno
+import json
+import os
+import select
+import socket
+import time
+from typing import Any
+
+from . import boot
+
+with open(os.path.join(boot.folder, boot.SETTINGS)) as _file:
+    settings: dict[str, Any] = json.load(_file)
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_REMOTE_STEP_SECONDS = 1.0
+_REMOTE_BYTES = 64 << 20
+
+
+class Channel:
+    """Never waits: a pipe write of one record is atomic, and survives the process being killed."""
+
+    def __init__(self) -> None:
+        self.rank: int | None = None
+        self._pid = os.getpid()
+        self._file: int | None = None
+        self._remote = False
+        self._next_remote_step = 0.0
+        self._unsent: collections.deque[bytes] = collections.deque(maxlen=1000)
+
+    def _open(self) -> int:
+        try:
+            if socket.gethostname() != settings["host"]:
+                raise FileNotFoundError
+            # Open for reading too, so that a killed runner cannot bring SIGPIPE.
+            return os.open(settings["pipe"], os.O_RDWR | os.O_NONBLOCK)
+        except OSError:  # no runner here, as when the command itself calls srun: use the shared disk
+            self._remote = True
+            name = f"remote-{socket.gethostname()}-{self._pid}.jsonl"
+            path = os.path.join(os.path.dirname(settings["pipe"]), name)
+            return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def send(self, kind: str, fields: dict[str, Any]) -> None:
+        record = {"type": kind, "rank": self.rank, "pid": self._pid, "time": time.time(), **fields}
+        line = (_encode(record) + "\n").encode()
+        while len(line) > select.PIPE_BUF:  # a longer write could interleave with another rank's
+            del record[max(list(record)[4:], key=lambda name: len(_encode(record[name])))]
+            line = (_encode(record) + "\n").encode()
+        if kind != "step":
+            self._unsent.append(line)
+        try:
+            if self._file is None:
+                self._file = self._open()
+            while self._unsent:
+                unsent = self._unsent.popleft()
+                try:
+                    os.write(self._file, unsent)
+                except OSError:
+                    self._unsent.appendleft(unsent)
+                    raise
+            if kind == "step" and (not self._remote or self._remote_step_is_due(self._file, fields)):
+                os.write(self._file, line)
+        except OSError as error:
+            if error.errno == errno.EBADF:  # the job closed it
+                self._file = None
+
+    def _remote_step_is_due(self, file: int, fields: dict[str, Any]) -> bool:
+        """Nothing rotates a remote rank's file, so it takes few steps, and fewer once it is large."""
+        now = time.monotonic()
+        if now < self._next_remote_step and not 0 < fields.get("bad", 0) <= 10:
+            return False
+        self._next_remote_step = now + _REMOTE_STEP_SECONDS * 60 ** (os.fstat(file).st_size // _REMOTE_BYTES)
+        return True
+
+    def after_fork(self) -> None:
+        self.rank, self._pid = None, os.getpid()
+        self._unsent.clear()
+        if self._remote:
+            self._file = None
+
+
+channel = Channel()
+os.register_at_fork(after_in_child=channel.after_fork)

@@ -1,0 +1,53 @@
+"""The script's own command line: which options it has, and edits that must reach it inside a wrapper."""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # argparse is imported by many programs that should not pay for typing
+if TYPE_CHECKING:
+    from typing import Any
+
+_INTERESTING = ("batch", "accum", "worker", "bs", "update_freq")
+parsed: "dict[str, int]" = {}
+warm_target: "tuple[str, bool] | None" = None
+
+
+def target() -> "tuple[str, bool]":
+    """What this interpreter was asked to run, and whether that is a module's name and not a script's path."""
+    if warm_target:
+        return warm_target
+    with open("/proc/self/cmdline", "rb") as file:
+        words = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
+    if "--multiprocessing-fork" in words:
+        return sys.argv[0], False
+    for before, word in zip(["", *words], words):
+        if not word.startswith("-") and before not in ("-W", "-X"):
+            return word, before == "-m"
+    return "", False
+
+
+def edit_own_arguments(path: str) -> None:
+    import json
+
+    from .arguments import merge, substitute
+
+    with open(path) as file:
+        edit = json.load(file).get(os.path.basename(target()[0]))
+    if edit:
+        sys.argv[1:] = merge(substitute(sys.argv[1:], edit["replace"]), edit["arguments"], edit["front"])
+
+
+def watch(argparse: "Any") -> None:
+    """Note the whole-number options that a remedy may need, including those left at their defaults."""
+    original = argparse.ArgumentParser.parse_known_args
+
+    def parse_known_args(self: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        result = original(self, *args, **kwargs)
+        for action in getattr(self, "_actions", ()):
+            if action.option_strings and any(word in str(action.dest) for word in _INTERESTING):
+                value = getattr(result[0], "__dict__", {}).get(action.dest)
+                if type(value) is int:
+                    parsed[max(action.option_strings, key=len)] = value
+        return result
+
+    argparse.ArgumentParser.parse_known_args = parse_known_args
