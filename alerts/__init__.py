@@ -1,0 +1,1 @@
+"""One message model, one module per service, and delivery."""

@@ -1,0 +1,57 @@
+"""Where alerts go, and what came of sending one."""
+
+import fnmatch
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from trainmedic.alerts.message import SEVERITIES, Message
+
+CHATS = ("slack", "wecom", "dingtalk", "feishu")
+KINDS = (*CHATS, "alertmanager", "webhook")
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    kind: str
+    url: str = field(repr=False)
+    language: str = "en"
+    secret: str | None = field(default=None, repr=False)
+    ca_file: str | None = None
+    events: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+    min_severity: str = SEVERITIES[0]
+    owners: dict[str, str] = field(default_factory=dict)  # a job's owner -> their user id on this service
+    token: str | None = field(default=None, repr=False)  # a Slack bot's
+    room: str | None = None  # where that bot posts
+
+    @property
+    def takes_plots(self) -> bool:
+        return self.kind == "wecom" or bool(self.token)
+
+    def wants(self, message: Message) -> bool:
+        return (
+            SEVERITIES.index(message.severity) >= SEVERITIES.index(self.min_severity)
+            and (not self.events or message.event in self.events)
+            and (
+                not self.jobs
+                or not message.job
+                or any(fnmatch.fnmatchcase(message.job.get("name", ""), job) for job in self.jobs)
+            )
+        )
+
+
+class Post(NamedTuple):
+    body: Any
+    query: dict[str, str] | None = None
+    path: str = ""  # added to the channel's URL unless it ends so already
+
+
+class Sent(NamedTuple):
+    thread: str | None = None
+
+
+class Failure(NamedTuple):
+    reason: str
+    permanent: bool = False
+    retry_after: float | None = None

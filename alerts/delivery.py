@@ -1,0 +1,121 @@
+"""Sending one message, and saying whether another try could help. No error here names a URL."""
+
+import contextlib
+import functools
+import hmac
+import json
+import logging
+import math
+import random
+import ssl
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+
+from trainmedic.alerts import alertmanager, dingtalk, feishu, slack, slack_bot, webhook, wecom
+from trainmedic.alerts.channel import Channel, Failure, Post, Sent
+from trainmedic.alerts.message import Message
+
+_POSTS: dict[str, Callable[[Message, Channel], Post]] = {
+    "slack": slack.post,
+    "slack bot": slack_bot.post,
+    "wecom": wecom.post,
+    "dingtalk": dingtalk.post,
+    "feishu": feishu.post,
+    "alertmanager": alertmanager.post,
+    "webhook": webhook.post,
+}
+# These report errors inside HTTP 200.
+_ANSWERS: dict[str, Callable[[dict[str, Any]], Failure | None]] = {
+    "slack bot": slack_bot.failure_in,
+    "wecom": wecom.failure_in,
+    "dingtalk": dingtalk.failure_in,
+    "feishu": feishu.failure_in,
+}
+_ERRORS = (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError)
+_TIMEOUT_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 300
+
+for _name in ("httpx", "httpcore"):  # they log each request's URL, which is a webhook's secret
+    logging.getLogger(_name).setLevel(logging.WARNING)
+
+
+@functools.cache
+def _trust(ca_file: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+
+
+def send(message: Message, channel: Channel) -> Sent | Failure:
+    if not channel.url:
+        return Failure("the variable that url_env names is not set in the agent's environment")
+    service = "slack bot" if channel.token else channel.kind
+    try:
+        with httpx.Client(timeout=_TIMEOUT_SECONDS, verify=_trust(channel.ca_file)) as http:
+            response = _post(http, _POSTS[service](message, channel), message, channel)
+            failure = _failure_in(response, service)
+            if not failure:
+                with contextlib.suppress(*_ERRORS):  # the text has arrived, and must not be sent again
+                    if message.plot and channel.token:
+                        slack_bot.attach_plot(http, message, channel, response.json())
+                    elif message.plot:
+                        _post(http, wecom.picture(message.plot), message, channel)
+                return Sent(response.json().get("ts") if channel.token else None)
+    except _ERRORS as error:
+        failure = Failure(f"{type(error).__name__}: {error}")
+    return failure._replace(reason=_without_secrets(failure.reason, channel)[:200])
+
+
+def _post(http: httpx.Client, post: Post, message: Message, channel: Channel) -> httpx.Response:
+    body = json.dumps(post.body, ensure_ascii=False).encode(errors="replace")
+    headers = {"Content-Type": "application/json; charset=utf-8", "X-Trainmedic-Event-Id": message.id}
+    if channel.kind == "webhook" and channel.secret:
+        headers["X-Trainmedic-Signature"] = f"sha256={hmac.digest(channel.secret.encode(), body, 'sha256').hex()}"
+    if channel.token:
+        headers["Authorization"] = f"Bearer {channel.token}"
+    url = httpx.URL(channel.url)
+    if post.path:
+        url = url.copy_with(path=url.path.rstrip("/").removesuffix(post.path) + post.path)
+    if post.query:
+        url = url.copy_merge_params(post.query)
+    return http.post(url, content=body, headers=headers)
+
+
+def ping(url: str) -> str | None:
+    """Why a GET of the URL failed, if it did."""
+    try:
+        response = httpx.get(url, timeout=_TIMEOUT_SECONDS, verify=_trust(None))
+    except _ERRORS as error:
+        return type(error).__name__
+    return f"HTTP {response.status_code}" if response.is_error else None
+
+
+def _failure_in(response: httpx.Response, service: str) -> Failure | None:
+    status = response.status_code
+    if not response.is_success:
+        wait = response.headers.get("Retry-After", "")
+        return Failure(
+            f"HTTP {status}: {' '.join(response.text[:2000].split())}",
+            permanent=status < 500 and status not in (407, 408, 425, 429),
+            retry_after=min(float(wait), 3600) if wait.replace(".", "", 1).isdecimal() else None,
+        )
+    if service not in _ANSWERS:
+        return None
+    try:
+        return _ANSWERS[service](dict(response.json()))
+    except (ValueError, TypeError):
+        return Failure(f"HTTP {status}, but not with {service}'s JSON. Check the url, and any proxy.")
+
+
+def _without_secrets(text: str, channel: Channel) -> str:
+    """An error page may echo the request."""
+    pieces = channel.url.replace("?", "/").replace("&", "/").replace("=", "/").split("/")[3:]
+    for secret in (channel.url, *pieces, channel.secret or "", channel.token or ""):
+        if len(secret) >= 6:
+            text = text.replace(secret, "***")
+    return text
+
+
+def wait_before_retry(failure: Failure, tries: int) -> float:
+    backoff = min(math.pow(2, min(tries - 3, 20)), _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1.25)
+    return backoff if failure.retry_after is None else max(failure.retry_after, min(backoff, 15))

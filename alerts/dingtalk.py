@@ -1,0 +1,30 @@
+"""DingTalk's custom robots."""
+
+import base64
+import hmac
+import time
+from typing import Any
+
+from trainmedic.alerts import robots
+from trainmedic.alerts.channel import Channel, Failure, Post
+from trainmedic.alerts.message import Message
+
+_LONGEST_BYTES = 4096
+_TOO_FREQUENT = (130101, 410100, 660026)
+
+
+def post(message: Message, channel: Channel) -> Post:
+    content = {
+        "title": robots.inert(message.title, 120),
+        "text": robots.render(message, _LONGEST_BYTES, "\n\n", "@{}"),
+    }
+    query = None
+    if channel.secret:
+        stamp = str(round(time.time() * 1000))
+        digest = hmac.digest(channel.secret.encode(), f"{stamp}\n{channel.secret}".encode(), "sha256")
+        query = {"timestamp": stamp, "sign": base64.b64encode(digest).decode()}
+    return Post({"msgtype": "markdown", "markdown": content, "at": {"atUserIds": message.mentions}}, query)
+
+
+def failure_in(answer: dict[str, Any]) -> Failure | None:
+    return robots.failure_in(answer, _TOO_FREQUENT, wait=60)

@@ -1,0 +1,28 @@
+"""Feishu's and Lark's custom bots."""
+
+import base64
+import hmac
+import time
+from typing import Any
+
+from trainmedic.alerts.channel import Channel, Failure, Post
+from trainmedic.alerts.message import Message, shorten
+
+_LONGEST_BYTES = 8000  # the whole request may take 20 KB
+_TOO_FREQUENT = (11232, 11233, 9499)
+
+
+def post(message: Message, channel: Channel) -> Post:
+    text = shorten(message.as_text().replace("<", "＜"), _LONGEST_BYTES)  # <at user_id="all"> would ping
+    text += "".join(f'\n<at user_id="{who}"></at>' for who in message.mentions)
+    body: dict[str, Any] = {"msg_type": "text", "content": {"text": text}}
+    if channel.secret:
+        stamp = str(int(time.time()))
+        digest = hmac.digest(f"{stamp}\n{channel.secret}".encode(), b"", "sha256")
+        body.update(timestamp=stamp, sign=base64.b64encode(digest).decode())
+    return Post(body)
+
+
+def failure_in(answer: dict[str, Any]) -> Failure | None:
+    code = answer.get("code", 0)
+    return Failure(f"code {code}: {answer.get('msg')}", permanent=code not in _TOO_FREQUENT) if code else None

@@ -1,0 +1,11 @@
+"""A JSON body for any receiver."""
+
+from trainmedic.alerts.channel import Channel, Post
+from trainmedic.alerts.message import Message
+
+VERSION = 1
+
+
+def post(message: Message, channel: Channel) -> Post:
+    fields = {key: value for key, value in message.to_json().items() if key not in ("plot", "thread")}
+    return Post({"version": VERSION, "severity": message.severity, **fields})
