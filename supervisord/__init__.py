@@ -1,0 +1,1 @@
+"""The command, the agent, and everything that decides what happens to a job."""

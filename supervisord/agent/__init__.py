@@ -1,0 +1,1 @@
+"""The daemon: observe, diagnose, decide, record, act."""

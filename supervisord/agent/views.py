@@ -1,0 +1,123 @@
+"""Jobs as the API shows them: no environment, and tokens masked."""
+
+import datetime
+import math
+import time
+from typing import Any
+
+from trainmedic.supervisord import lifecycle
+from trainmedic.supervisord.agent import history, launch
+from trainmedic.supervisord.agent.following import Following
+from trainmedic.supervisord.checkpoints import inspect
+from trainmedic.supervisord.home import Home
+from trainmedic.supervisord.masking import mask, mask_command
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.store.models import Attempt, Job
+
+_NEWEST_CHECKPOINTS = 50
+
+
+def _stamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def _number(value: float | None) -> float | str | None:
+    return value if value is None or math.isfinite(value) else str(value)  # JSON has no NaN
+
+
+def summary(job: Job, following: Following | None) -> dict[str, Any]:
+    started = [attempt for attempt in job.attempts if attempt.started]
+    causes = [attempt.diagnosis["en"]["category"] for attempt in started if attempt.diagnosis]
+    steps = [attempt.outcome["last_step"] for attempt in started[-1:] if attempt.outcome]
+    return {
+        "id": str(job.id),
+        "name": job.name,
+        "state": job.state,
+        "command": mask_command(job.spec["command"]),
+        "submitted": _stamp(job.submitted),
+        "ended": _stamp(job.ended),
+        "restarts": max(len(started) - 1, 0),
+        "step": steps[0] if steps else following and following.seen.step,
+        "last_cause": next((cause for cause in reversed(causes) if cause != "success"), None),
+    }
+
+
+def detail(home: Home, job: Job, following: Following | None, language: str, brief: bool) -> dict[str, Any]:
+    """`brief` leaves out the checkpoints and ranks, for callers that ask often."""
+    running = following if following and job.state == lifecycle.RUNNING else None
+    now = time.time()
+    view = summary(job, following) | {
+        "cwd": job.spec["cwd"],
+        "muted_until": _stamp(job.muted_until) if (job.muted_until or 0) > now else None,
+        "options": {
+            key: mask(v) if isinstance(v, str) else v
+            for key, v in job.spec.items()
+            if key not in ("command", "cwd", "name")
+        },
+        "attempts": [_attempt(home, job, attempt, language) for attempt in job.attempts if attempt.started],
+        "next_attempt_at": next((_stamp(max(a.not_before, now)) for a in job.attempts if not a.started), None),
+        "findings": [
+            {"kind": f.kind, "rank": f.rank, "summary": f.summary[language] or f.summary["en"], "attempt": f.attempt}
+            for f in job.findings
+        ],
+    }
+    if brief:
+        return view
+    checkpoints = history.checkpoints_of(job.attempts) + (running.checkpoints() if running else [])
+    moved = {attempt.number - 1: attempt.set_aside or {} for attempt in job.attempts}
+    view["goodput"] = history.goodput(job, running.outcome(now) if running else None, now)
+    view["without_trainmedic"] = launch.without_us(home, job)
+    view["checkpoints"] = [
+        {
+            **{key: getattr(checkpoint, key) for key in ("path", "step", "attempt", "kind", "health")},
+            "available": inspect.is_whole(checkpoint),
+            "set_aside": moved.get(checkpoint.attempt, {}).get(checkpoint.path)
+            if checkpoint.health != "healthy"
+            else None,
+        }
+        for checkpoint in checkpoints[-_NEWEST_CHECKPOINTS:]
+    ]
+    gpus = following.devices if following else {}
+    view["ranks"] = [
+        {
+            "rank": rank.number,
+            "pid": rank.pid,
+            "host": rank.hello.get("host"),
+            "step": rank.last.get("step"),
+            "gpu": gpus.get(str(rank.number)),
+        }
+        | {
+            name: _number(rank.values.get(key))
+            for name, key in (("loss", "loss"), ("grad_norm", "grad_norm"), ("learning_rate", "lr"))
+        }
+        for rank in sorted(following.seen.ranks.values() if following else (), key=lambda rank: rank.number)
+    ]
+    return view
+
+
+def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str, Any]:
+    plan, outcome = Plan.from_json(attempt.plan), attempt.outcome or {}
+    command, edits = launch.command_of(home, job, attempt)
+    return {
+        "number": attempt.number,
+        "command": mask_command(command),
+        "started": _stamp(attempt.started),
+        "ended": _stamp(attempt.ended),
+        "exit_code": attempt.exit_code,
+        "last_step": outcome.get("last_step"),
+        "was_warm": outcome.get("was_warm"),
+        "resumed_from": plan.checkpoint.path if plan.checkpoint else None,
+        "adjustments": {
+            "lr_scale": plan.lr_scale,
+            "max_workers": plan.max_workers,
+            "open_files": plan.open_files,
+            "variables": plan.env,
+            "trainer_arguments": plan.trainer_arguments,
+            "arguments_inside_wrapper": {script: mask_command(edit["arguments"]) for script, edit in edits.items()},
+        },
+        "set_aside": attempt.set_aside or {},
+        "diagnosis": attempt.diagnosis[language] if attempt.diagnosis else None,
+        "decision": attempt.decision[language] if attempt.decision else None,
+    }

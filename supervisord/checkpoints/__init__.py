@@ -1,0 +1,1 @@
+"""Checkpoints on disk: finding them, checking them without unpickling, and moving them safely."""

@@ -1,0 +1,116 @@
+"""Which checkpoints exist, and which of them are whole."""
+
+import contextlib
+import dataclasses
+import glob
+import itertools
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+
+from trainmedic.supervisord.recovery import ledger
+from trainmedic.supervisord.recovery.ledger import Checkpoint, File
+
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pth.tar", ".distcp")
+_NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
+_NOT_SAVES = (".py", ".pyc", ".log", ".txt", ".out", ".err", ".jsonl", ".csv", ".ipynb", ".sh", ".lock")
+_MOST_ENTRIES = 20_000
+
+
+def is_unchanged(path: str | None, file: File) -> bool:
+    try:
+        status = os.stat(path or "")
+    except OSError:
+        return False
+    return (status.st_size, status.st_mtime_ns) == (file.size, file.mtime)
+
+
+def source_of(file: File) -> str | None:
+    """Where the file's content is now: its own place, or our link."""
+    return next((path for path in (file.path, file.kept) if is_unchanged(path, file)), None)
+
+
+def needed_files(checkpoint: Checkpoint) -> list[File]:
+    """Its own files, and those saved beside it that are still to be had."""
+    return [f for f in checkpoint.files if ledger.is_under(f.path, checkpoint.path) or source_of(f)]
+
+
+def is_whole(checkpoint: Checkpoint) -> bool:
+    sources = [source_of(file) for file in needed_files(checkpoint)]
+    return bool(sources) and all(source and not _is_torn(source) for source in sources)
+
+
+def mark_torn(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Of the newest few, those that were whole when saved and have been damaged since."""
+    marked, later_paths = list(checkpoints), set()
+    for index, checkpoint in reversed(list(enumerate(checkpoints))[-4:]):
+        changed = [f.path for f in checkpoint.files if not source_of(f) and os.path.exists(f.path)]
+        if checkpoint.path not in later_paths and any(map(_is_torn, changed)):
+            marked[index] = dataclasses.replace(checkpoint, health=ledger.PARTIAL)
+        later_paths.add(checkpoint.path)
+    return marked
+
+
+def _is_torn(path: str) -> bool:
+    """Both of the usual formats state their own length, so a cut shows without reading the tensors."""
+    try:
+        with open(path, "rb") as file:
+            start, size = file.read(9), os.fstat(file.fileno()).st_size
+            if start.startswith(b"PK\3\4"):
+                return not zipfile.is_zipfile(file)
+            if not path.endswith(".safetensors"):
+                return not size and path.endswith(_SUFFIXES)
+            length = int.from_bytes(start[:8], "little")
+            file.seek(8)
+            header = json.loads(file.read(min(length, 100 << 20)))
+            ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
+            return bool(8 + length + max(ends, default=0) != size)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return True
+
+
+def _files_in(path: str) -> Iterator[File]:
+    names = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
+    for name in itertools.islice(names, _MOST_ENTRIES) if os.path.isdir(path) else [path]:
+        with contextlib.suppress(OSError):
+            status = os.stat(name)
+            yield File(name, status.st_size, status.st_mtime_ns)
+
+
+def by_glob(pattern: str, attempt: int, since: float, known: Iterable[Checkpoint]) -> list[Checkpoint]:
+    """Matches that were written since `since` and that the probe did not see."""
+    seen = {(file.path, file.mtime) for checkpoint in known for file in checkpoint.files}
+    found = []
+    for path in map(os.path.realpath, glob.glob(pattern, recursive=True)):
+        files = tuple(_files_in(path))
+        written = max((file.mtime for file in files), default=0) / 1e9
+        if written >= since and files and not any((file.path, file.mtime) in seen for file in files):
+            seen.update((file.path, file.mtime) for file in files)
+            health = ledger.PARTIAL if any(_is_torn(file.path) for file in files) else ledger.HEALTHY
+            found.append(Checkpoint(path, None, written, attempt, ledger.RESUMABLE, health, files))
+    return found
+
+
+def look_alikes(folders: Iterable[str], since: float, skip: str, known: Iterable[str]) -> list[str]:
+    """New files that may be checkpoints, from a bounded look through the job's folders, nearest first."""
+    waiting, budget, known_paths = list(dict.fromkeys(folders)), _MOST_ENTRIES, set(known)
+    while waiting and budget > 0:
+        folder = waiting.pop(0)
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in itertools.islice(entries, 2000):
+                budget -= 1
+                if entry.name.startswith(".") or entry.path == skip or entry.name in ("site-packages", "__pycache__"):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+                elif _looks_saved(entry.path) and entry.path not in known_paths and entry.stat().st_mtime >= since:
+                    return [entry.path]
+    return []
+
+
+def _looks_saved(path: str) -> bool:
+    folder, name = os.path.split(path.lower())
+    in_own_folder = re.fullmatch(r"(?:ckpt|checkpoint)s?(?:\W?_?\d+)?", os.path.basename(folder))
+    return name.endswith(_SUFFIXES) or (bool(_NAMED.search(name) or in_own_folder) and not name.endswith(_NOT_SAVES))

@@ -1,0 +1,1 @@
+"""The `trainmedic` command. Each subcommand imports only what it needs."""

@@ -1,0 +1,76 @@
+"""`trainmedic agent`"""
+
+import os
+import signal
+import time
+from argparse import Namespace
+from typing import Any
+
+from trainmedic.supervisord.cli.client import Client, NoAgentError
+from trainmedic.supervisord.cli.output import print_json, table
+from trainmedic.supervisord.home import Home
+from trainmedic.supervisord.runner import processes
+
+_STOP_SECONDS = 10
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.detach and os.fork():
+        os._exit(0)
+    from trainmedic.supervisord.agent import daemon
+
+    daemon.run(Home.find(), arguments.detach)
+
+
+def _status(client: Client) -> dict[str, Any]:
+    try:
+        return dict(client.ask("GET", "/agent"))
+    except NoAgentError:
+        return {"running": False, "pid": None, "home": str(client.home.state)}
+
+
+def _print(status: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(status)
+    elif not status["running"]:
+        print("The agent is not running. Any command that needs it starts it.")
+    else:
+        rows = [("agent", f"running, pid {status['pid']}, version {status['version']}"), ("home", status["home"])]
+        rows += [("metrics", status["metrics_url"] or "not served"), ("active jobs", status["active_jobs"])]
+        for name, counts in status["channels"].items():
+            rows.append((f"channel {name}", f"{counts['pending']} waiting, {counts['refused']} refused"))
+        print(*table(rows + [("problem", problem) for problem in status["problems"]]), sep="\n")
+
+
+def start(arguments: Namespace) -> None:
+    _print(Client().call("GET", "/agent"), arguments.json)
+
+
+def status(arguments: Namespace) -> int:
+    found = _status(Client())
+    _print(found, arguments.json)
+    return 0 if found["running"] else 3
+
+
+def stop_agent(client: Client) -> dict[str, Any]:
+    """Returns its last status."""
+    found = _status(client)
+    if found["running"] and (process := processes.look_up(found["pid"])):
+        processes.send(process.pid, process.started, signal.SIGTERM)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while processes.is_alive(process.pid, process.started):
+            if time.monotonic() > deadline:
+                processes.send(process.pid, process.started, signal.SIGKILL)
+            time.sleep(0.02)
+    return found
+
+
+def stop(arguments: Namespace) -> None:
+    client = Client()
+    was = stop_agent(client)
+    if arguments.json:
+        print_json(_status(client))
+    elif was.get("active_jobs"):
+        print("The agent has stopped. Its jobs go on, but are not restarted or alerted on until it starts again.")
+    else:
+        print("The agent has stopped." if was["running"] else "The agent was not running.")

@@ -1,0 +1,59 @@
+"""Printing for people and for scripts."""
+
+import contextlib
+import json
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from trainmedic.supervisord.text import printable
+
+_LABELS = {
+    "en": ("Cause", "rank", "confidence", "Evidence", "Knock-on", "What to do"),
+    "zh": ("原因", "rank", "置信度", "证据", "连带影响", "建议"),
+}
+
+
+def print_json(content: Any) -> None:
+    text = json.dumps(content, indent=2, ensure_ascii=False)
+    try:
+        text.encode(sys.stdout.encoding)
+    except UnicodeEncodeError:
+        text = json.dumps(content, indent=2)
+    print(text)
+
+
+def note(text: str) -> None:
+    """Our own words go to stderr, which may be a terminal that has just been closed."""
+    with contextlib.suppress(OSError):
+        print(f"trainmedic: {text}", file=sys.stderr, flush=True)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    padded = ([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)] for row in cells)
+    return ["  ".join(row).rstrip() for row in padded]
+
+
+def diagnosis_lines(diagnosis: dict[str, Any], language: str, with_advice: bool = True) -> list[str]:
+    cause, rank, confidence, evidence, knock_on, advice = _LABELS[language]
+    where = "" if diagnosis["rank"] is None else f", {rank} {diagnosis['rank']}"
+    where += f" ({diagnosis['host']})" if diagnosis.get("host") and where else ""
+    lines = [f"{cause}: {diagnosis['category']}{where}  [{confidence}: {diagnosis['confidence']}]"]
+    lines.append(f"  {diagnosis['summary']}")
+    if diagnosis["evidence"]:
+        lines.append(f"{evidence}:")
+    for item in diagnosis["evidence"]:
+        place = item["file"] if item["line"] is None else f"{item['file']}:{item['line']}"
+        lines.append(f"  {place}: {item['text'][:240]}")
+    if diagnosis["knock_on"]:
+        lines.append(f"{knock_on}: {diagnosis['knock_on']}")
+    if diagnosis["advice"] and with_advice:
+        lines += [f"{advice}:", *(f"  - {text}" for text in diagnosis["advice"])]
+    return [printable(line) for line in lines]

@@ -1,0 +1,167 @@
+"""The verdict on a supervised attempt: its log, with what the runner and the probe saw."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from trainmedic.supervisord.diagnosis import phrasing, ranks, verdict
+from trainmedic.supervisord.diagnosis.catalog import Signature
+from trainmedic.supervisord.diagnosis.model import Diagnosis, Evidence, Source, quote
+from trainmedic.supervisord.diagnosis.phrasing import plain
+from trainmedic.supervisord.text import Text
+from trainmedic.supervisord.watch import divergence
+from trainmedic.supervisord.watch.observation import Observation, Record
+
+_WAITING = ("comm_error", "collective_timeout")
+_NAN_BRINGS = ("unknown", "cuda_error", "native_crash", "comm_error")
+
+
+def diagnose(output: Source, ending: dict[str, Any], seen: Observation, extra: Sequence[Signature] = ()) -> Diagnosis:
+    """For an attempt that ended by itself. `ending` is the runner's last entry."""
+    if ending.get("error"):
+        evidence = (quote("runner", None, ending["error"]),)
+        summary = Text(f"The command could not be started: {evidence[0].text}", f"命令无法启动：{evidence[0].text}")
+        return plain("launch_config", "high", summary, evidence=evidence)
+    if ending.get("lost") == "reboot":
+        summary = Text("The machine was restarted while the job ran.", "任务运行期间机器重启了。")
+        return plain("killed", "high", summary, advice=(), facts={"reboot": True})
+    code = ending["code"]
+    found = verdict.diagnose([output], code, extra, trust_progress=not seen.has_probe_steps)
+    found = _with_exits(found, code, seen, extra)
+    if code == 0 and found.category != "divergence" and _all_ended_well(seen):
+        found = plain("success", "high")  # whatever the wrapper's earlier tries printed
+    if code is None and not found.evidence:
+        found = _without_status(seen)
+    is_meant = found.category == "terminated" and found.rank is None  # someone saw it diverge, perhaps
+    if not is_meant and (diverged := divergence.at_exit(seen, failed=found.category != "success")):
+        has_nan = diverged.bad_step is not None
+        explained = (*_NAN_BRINGS, "divergence", *(("user_error", "collective_mismatch") if has_nan else ()))
+        by_own_signal = found.category in ("killed", "terminated") and found.rank is not None and has_nan
+        if diverged.certain or found.category in explained or by_own_signal:
+            return of_divergence(diverged, seen, found)
+    return _with_oom_killer(found, ending, seen) if found.category == "killed" else found
+
+
+def _describe(record: Record) -> Evidence:
+    names = (("loss", "loss"), ("grad_norm", "gradient norm"), ("lr", "learning rate"))
+    numbers = ", ".join(f"{label} {record[name]:.4g}" for name, label in names if name in record)
+    if "type" not in record:
+        return quote("output", None, numbers if record["step"] is None else f"step {record['step']}: {numbers}")
+    return quote("probe", None, f"rank {record['rank']}, step {record['step']}: {numbers}")
+
+
+def of_divergence(diverged: divergence.Divergence, seen: Observation, aftermath: Diagnosis | None) -> Diagnosis:
+    rank, bad, (safe, _) = diverged.rank, diverged.bad_step, divergence.last_safe(seen)
+    if bad is not None and diverged.sudden:
+        summary = Text(
+            f"The loss or its gradient became NaN or infinite at step {bad}, with no climb before it.",
+            f"损失或梯度在第 {bad} 步突然变为 NaN 或无穷大。",
+        )
+    else:
+        since = (
+            Text(f"after step {safe:.0f}", f"在第 {safe:.0f} 步之后")
+            if safe >= 0
+            else Text("from the start", "从一开始就")
+        )
+        end = Text(f"the loss was NaN or infinite at step {bad}", f"第 {bad} 步损失变为 NaN 或无穷大")
+        if bad is None:
+            end = Text(f"was still blowing up at step {rank.last['step']}", f"到第 {rank.last['step']} 步仍在发散")
+        summary = Text(
+            f"The gradient norm climbed {since.en}, and {end.en}.", f"梯度范数{since.zh}持续上升，{end.zh}。"
+        )
+    records = [record for record in (rank.last_calm or rank.first, rank.last_finite, rank.last) if record]
+    evidence = [*dict.fromkeys(map(_describe, records)), *(aftermath.evidence[:1] if aftermath else ())]
+    return plain(
+        "divergence",
+        "high" if bad is not None or diverged.certain else "medium",
+        summary,
+        evidence=tuple(evidence),
+        knock_on=aftermath.knock_on if aftermath else Text(),
+        facts={"bad_step": bad, "sudden": diverged.sudden},
+    )
+
+
+def _with_exits(found: Diagnosis, code: int | None, seen: Observation, extra: Sequence[Signature]) -> Diagnosis:
+    """The probe knows which rank failed first and why, even where the log does not."""
+    failures = [record for record in seen.exits if record["code"]]
+    if not failures or (code == 0 and found.category == "success" and not any(f.get("uncaught") for f in failures)):
+        return found
+    told = [(record, _of_exit(record, extra)) for record in failures[:64]]
+    own = [(record, said) for record, said in told if said.category not in (*_WAITING, "rendezvous")]
+    if not own:
+        return _with_silent_rank(found if found.category not in ("success", "unknown") else told[0][1], seen)
+    record, said = own[0]
+    guessed = not found.signature and found.category in ("gpu_count_mismatch", "collective_mismatch")
+    came_first = found.category in _WAITING and told[0][0] is record
+    if found.category in ("success", "unknown") or came_first or guessed:
+        evidence = (*said.evidence, *found.evidence[:1])
+        return dataclasses.replace(said, evidence=evidence, knock_on=found.knock_on)
+    alone = sum(other.category == said.category for _, other in own) == 1
+    if said.category == found.category and found.rank is None and alone and said.rank is not None:
+        return dataclasses.replace(found, rank=said.rank, summary=phrasing.on_rank(said.rank, found.summary))
+    return found
+
+
+def _of_exit(record: Record, extra: Sequence[Signature]) -> Diagnosis:
+    rank, where = record["rank"], record.get("where", "?")
+    if record.get("error"):
+        lines = [(1, f"[rank{rank}]: {text}") for text in record["error"].splitlines()]
+        said = verdict.diagnose([Source("probe", lines)], 1, extra)
+        if not said.signature and said.category == "unknown":  # an exception with an unusual name
+            said = plain("user_error", "medium", Text(f"Rank {rank}: {said.evidence[-1].text}"), rank=rank)
+        evidence = quote("probe", None, f"rank {rank} at {where}: {record['error']}")
+        return dataclasses.replace(said, evidence=(evidence,))
+    evidence = quote("probe", None, f"rank {rank} exited with status {record['code']} at {where}")
+    summary = Text(
+        f"Rank {rank} failed first: it exited with status {record['code']} at {where}, after step "
+        f"{record['step']}, and raised no exception.",
+        f"Rank {rank} 最先失败：第 {record['step']} 步后在 {where} 以状态码 {record['code']} 退出，没有抛出异常。",
+    )
+    advice = Text(f"Look at the condition that leads to {where}.", f"请检查导致执行到 {where} 的条件。")
+    return plain("unknown", "medium", summary, rank=rank, evidence=(evidence,), advice=(advice,))
+
+
+def _with_silent_rank(found: Diagnosis, seen: Observation) -> Diagnosis:
+    if found.category not in _WAITING:
+        return found
+    first = seen.exits[0]
+    if not first["code"] and first["step"] <= (seen.step or 0) and found.category == "comm_error":
+        early = ranks.left_early(first["rank"], first["step"], "medium")
+        return plain(early.category, "medium", early.summary, rank=early.rank, evidence=found.evidence)
+    silent = [rank.number for rank in seen.ranks.values() if not rank.exit]
+    if found.category == "collective_timeout" and found.rank is None and len(silent) == 1:
+        late = ranks.late(silent[0], "medium", set(seen.ranks) - set(silent))
+        return dataclasses.replace(found, rank=late.rank, summary=late.summary)
+    return found
+
+
+def _all_ended_well(seen: Observation) -> bool:
+    ended = [rank for rank in seen.ranks.values() if rank.exit and not rank.exit["code"]]
+    return len(ended) == seen.world_size > 0
+
+
+def _without_status(seen: Observation) -> Diagnosis:
+    if _all_ended_well(seen):
+        return plain("success", "medium")
+    summary = Text(
+        "The job's runner was killed, so its exit status is lost, and its output shows no failure.",
+        "任务的 runner 被强制结束，退出状态已丢失，输出中也没有失败信息。",
+    )
+    return plain("unknown", "low", summary, advice=(), facts={"status_lost": True})
+
+
+def _with_oom_killer(found: Diagnosis, ending: dict[str, Any], seen: Observation) -> Diagnosis:
+    pids = {str(rank.pid) for rank in seen.ranks.values()}
+    pids.update(pid for evidence in found.evidence for pid in re.findall(r"pid:? (\d+)", evidence.text))
+    pids.add(str(ending.get("pid")))
+    ours = [line for line in ending.get("kernel", ()) if pids & set(re.findall(r"Killed process (\d+)", line))]
+    if ours:
+        confidence, evidence = "high", quote("kernel log", None, ours[0])
+    elif ending.get("oom_kills", 0) > 0 and not ending.get("kernel"):  # else the kernel names a stranger
+        confidence, evidence = "medium", quote("cgroup", None, f"oom_kill rose by {ending['oom_kills']}")
+    else:
+        return found
+    summary = Text("The kernel killed it for want of memory.", "内核的 OOM killer 因内存不足结束了进程。")
+    evidences = (evidence, *found.evidence)
+    return plain("host_oom", confidence, phrasing.on_rank(found.rank, summary), rank=found.rank, evidence=evidences)

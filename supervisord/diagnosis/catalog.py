@@ -1,0 +1,146 @@
+"""What is known about failures: the categories, and the signatures that point to them."""
+
+import functools
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainmedic.supervisord.text import Text
+
+CAUSE, VAGUE, KNOCK_ON, HARMLESS = "cause", "vague", "knock-on", "harmless"
+ROLES = (CAUSE, VAGUE, KNOCK_ON, HARMLESS)
+PLACES = ("exception", "line", "warning", "fatal")
+CONFIDENCES = ("low", "medium", "high")
+
+
+def _load(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+@dataclass(frozen=True)
+class Category:
+    title: Text
+    summary: Text
+    advice: tuple[Text, ...]
+
+
+@functools.cache
+def categories() -> dict[str, Category]:
+    return {
+        name: Category(Text(*row["title"]), Text(*row["summary"]), tuple(Text(*a) for a in row["advice"]))
+        for name, row in _load("categories.toml").items()
+    }
+
+
+class Phrase:
+    """Text to find regardless of case, with `*` for a gap. It cannot be a part of a longer word or a path."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+        self._pieces = [piece for piece in written.lower().split("*") if piece]
+        self._open_start = not (written[0].isascii() and written[0].isalnum())
+        self._open_end = not (written[-1].isascii() and written[-1].isalnum())
+        self.needle = max(self._pieces, key=len)
+
+    def is_in(self, lowered: str) -> bool:
+        position, last = 0, len(self._pieces) - 1
+        for index, piece in enumerate(self._pieces):
+            while True:
+                start = lowered.find(piece, position)
+                if start < 0:
+                    return False
+                end = start + len(piece)
+                starts_well = index > 0 or self._open_start or not _joins(lowered, start - 1, start)
+                if starts_well and (index < last or self._open_end or not _joins(lowered, end, end - 1)):
+                    break
+                position = start + 1
+            position = end
+        return True
+
+
+def _joins(text: str, outer: int, edge: int) -> bool:
+    """Whether the character beside a match continues its word, its number or a path."""
+    character = text[outer : outer + 1] if outer >= 0 else ""
+    if character.isdigit():
+        return text[edge].isdigit()
+    return character.isascii() and (character.isalpha() or character in ("_", "/", "-"))
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    category: str
+    phrases: tuple[Phrase, ...]
+    unless: tuple[Phrase, ...]
+    within: tuple[str, ...]  # one of these must be in the traceback's frames
+    role: str
+    where: str
+    confidence: str
+    summary: Text
+    advice: Text
+    examples: tuple[str, ...]
+    counterexamples: tuple[str, ...]
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Signature":
+        def text(key: str) -> Text:
+            value = row.get(key, "")
+            return Text(value) if isinstance(value, str) else Text(*value)
+
+        return cls(
+            row["name"],
+            row["category"],
+            tuple(map(Phrase, row["phrases"])),
+            tuple(map(Phrase, row.get("unless", ()))),
+            tuple(row.get("within", ())),
+            row.get("role", CAUSE),
+            row.get("where", "line"),
+            row.get("confidence", "high"),
+            text("summary"),
+            text("advice"),
+            tuple(row.get("examples", ())),
+            tuple(row.get("counterexamples", ())),
+        )
+
+    def matches(self, lowered: str) -> bool:
+        return any(p.is_in(lowered) for p in self.phrases) and not any(p.is_in(lowered) for p in self.unless)
+
+
+@functools.cache
+def built_in() -> tuple[Signature, ...]:
+    return tuple(Signature.from_row({"name": name, **row}) for name, row in _load("signatures.toml").items())
+
+
+def needles(signatures: Iterable[Signature]) -> set[str]:
+    """A line that holds none of these matches no signature, unless it is a part of an exception."""
+    return {p.needle for signature in signatures if signature.where != "exception" for p in signature.phrases}
+
+
+class Matcher:
+    """The signatures in order of precedence, narrowed to those whose words occur in one log."""
+
+    def __init__(self, signatures: Sequence[Signature], texts: Iterable[str]) -> None:
+        everything = "\n".join({text.translate(_NO_DIGITS) for text in texts}).lower()
+        self._candidates = [
+            (signature, found)
+            for signature in signatures
+            if (found := [p.needle for p in signature.phrases if p.needle.translate(_NO_DIGITS) in everything])
+        ]
+
+    def first(self, text: str, frames: str | None, is_warning: bool = False) -> Signature | None:
+        """`frames` is None for a line that is no part of an exception."""
+        lowered = text.lower()
+        for signature, found in self._candidates:
+            if not any(map(lowered.__contains__, found)):
+                continue
+            if frames is None and (signature.where == "exception" or (is_warning and signature.where == "line")):
+                continue
+            in_place = not signature.within or any(place in (frames or "") for place in signature.within)
+            if in_place and signature.matches(lowered):
+                return signature
+        return None
+
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")

@@ -1,0 +1,249 @@
+"""Parsing cleaned lines into events: exceptions with their chains, telling lines, progress and endings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trainmedic.exporters.progress import Progress
+from trainmedic.exporters.progress import parse as parse_progress
+from trainmedic.supervisord.diagnosis.catalog import CAUSE, HARMLESS, KNOCK_ON, VAGUE, Matcher, Signature
+from trainmedic.supervisord.diagnosis.launchers import LauncherReport
+from trainmedic.supervisord.diagnosis.lines import Line
+
+_FRAME = re.compile(r'\s*File "[^"]*", line \d|│ \S.*(?::\d+ in |\.py)|\s*File \S+:\d+, in ')
+_EXCEPTION = re.compile(
+    r"\s{0,4}((?:[A-Za-z_]\w{0,60}\.){0,9}(?:[A-Z]\w{0,60})?(?:Error|Exception|Interrupt|NotFound|Exit)"
+    r"(?:\(\w+\))?)(?::|\s*$)"
+)
+_ANY_NAME = re.compile(r"([A-Za-z_][\w.]{2,200})(?:: |$)")
+_BACKGROUND = ("Exception in thread", "Exception ignored", "Error in atexit", "--- Logging error")
+_CHAIN = ("During handling of the above", "The above exception was the direct cause")
+_INNER = ("Original Traceback", "-- Process ")
+_SPAWNED = re.compile(r"-- Process (\d{1,7}) terminated")
+_RANK_IN_TEXT = re.compile(r"\[(?:PG [^\]]{0,80})?[Rr]ank:? ?(\d{1,7})\]|RankID:(\d{1,7})")
+_WARNING = re.compile(r"Warning\b|\bWARN(?:ING)?\b|\[W[ \d]|^W\d{4} |\bwarning[:\]]|\bINFO\b|\bDEBUG\b")
+_LOG_LINE = re.compile(r"\[?\d{2,4}[-/:]\d\d|\[?[WEI]\d{3,4} |\[[WEI] |WARNING|ERROR:|INFO|srun|slurmstepd")
+_ADVANCE = re.compile(r"\b(?:step|iter|iteration|epoch|batch)\b[ :=\[]{1,4}\d|\d/\d+ \[\d.*it(?:/s|\])", re.I)
+_TIMINGS = re.compile(r"\[\d[\d:]{0,12}<.*")
+_START = re.compile(r"Setting OMP_NUM_THREADS environment|attempts left; will restart|runner\.py:\d+:main\] cmd = ")
+_FINISH = re.compile(
+    r"'train_runtime'|\btrain(?:ing)? (?:is |has )?(?:finished|complete|done|time\b)|finished training"
+    r"|`Trainer\.fit` stopped|exits successfully|after training is done|\bsaved final|^done[.!]?$"
+    r"|worker group successfully finished|训练(?:完成|结束)",
+    re.IGNORECASE,
+)
+_TIME = re.compile(r"(?:[WEI](\d\d)(\d\d) |\d{4}-(\d\d)-(\d\d)[ T_-])(\d\d):(\d\d):(\d\d)")
+_OWN_WORDS = re.compile(r"(?<![a-z])'[^']{1,300}'|\"[^\"]{1,300}\"")
+_NAMES_THINGS = ("KeyError", "AttributeError", "NameError", "FileNotFoundError", "TypeError", "ValueError")
+# When one of these is anywhere in a chain of exceptions, the rest of the chain is its aftermath.
+_ROOTS = {"gpu_oom", "host_oom", "storage", "shm_exhausted", "fd_limit", "port_in_use", "gpu_hardware"}
+_ROOTS |= {"divergence", "killed", "terminated", "sighup", "collective_timeout", "cuda_error"}
+_TELLING_NAMES = ("'Pipeline", "trainer_state.json", ".metadata", "nvcc", "ds_opt_adam", "_OpNamespace")
+_KILLED = "task: Killed"
+_MESSAGE_LINES = 14
+
+
+@dataclass
+class Finding:
+    """An exception with its chain, or a line that a signature knows. No signature: an ordinary exception."""
+
+    position: int
+    line: Line
+    signature: Signature | None
+    rank: int | None
+    text: str
+    is_exception: bool = False
+    is_fatal: bool = False
+    frame: Line | None = None  # the innermost one in the user's own code
+    time: tuple[int, ...] = ()
+
+    @property
+    def category(self) -> str:
+        return self.signature.category if self.signature else "user_error"
+
+    @property
+    def role(self) -> str:
+        return self.signature.role if self.signature else CAUSE
+
+
+@dataclass
+class Events:
+    findings: list[Finding] = field(default_factory=list)
+    launcher: LauncherReport = field(default_factory=LauncherReport)
+    progress: list[tuple[int, Line, Progress]] = field(default_factory=list)
+    advances: list[int] = field(default_factory=list)  # positions of lines that show training going on
+    starts: list[int] = field(default_factory=list)
+    finishes: list[int] = field(default_factory=list)
+    lines: Sequence[Line] = ()
+
+
+@dataclass
+class _Raised:
+    position: int
+    message: list[Line]
+    frames: list[Line]
+
+
+@dataclass
+class _Writer:
+    """Where one rank is in printing a traceback. Ranks interleave, so each has its own."""
+
+    chain: list[_Raised] = field(default_factory=list)
+    frames: list[Line] | None = None
+    chained: bool = False
+    background: bool = False
+    rank: int | None = None
+    message_open: bool = False
+
+
+def parse(lines: Sequence[Line], signatures: Sequence[Signature]) -> Events:
+    parser = _Parser(Matcher(signatures, [_KILLED, *(line.text for line in lines)]))
+    for position, line in enumerate(lines):
+        parser.read(position, line)
+    for writer in parser.writers.values():
+        parser.close(writer)
+    parser.events.findings.sort(key=lambda finding: finding.position)
+    parser.events.lines = lines
+    return parser.events
+
+
+class _Parser:
+    def __init__(self, matcher: Matcher) -> None:
+        self.events = Events()
+        self.writers: dict[object, _Writer] = {}
+        self._matcher = matcher
+        self._last_advance = ""
+
+    def read(self, position: int, line: Line) -> None:
+        writer = self.writers.get(line.writer) or self.writers.setdefault(line.writer, _Writer())
+        if self.events.launcher.read(position, line):
+            writer.frames = None if "Error" in line.text else writer.frames
+            writer.message_open = False
+        elif not self._read_traceback(position, line, writer):
+            self._read_plain(position, line, writer)
+
+    def _read_traceback(self, position: int, line: Line, writer: _Writer) -> bool:
+        text = line.text
+        stripped = text.lstrip()
+        if stripped.startswith(_CHAIN + _INNER):
+            writer.chained, writer.message_open = True, False
+            writer.frames = [] if stripped.startswith(_INNER) else None
+            if found := _SPAWNED.match(stripped):
+                writer.rank = int(found[1])
+        elif stripped.startswith(_BACKGROUND):
+            self.close(writer)
+            writer.background = writer.chained = True
+        elif "Traceback (most recent call last)" in text or (writer.frames is None and _FRAME.match(text)):
+            if not writer.chained:
+                self.close(writer)
+            writer.frames, writer.message_open = [line] if _FRAME.match(text) else [], False
+        elif writer.frames is not None and _FRAME.match(text):
+            writer.frames = [*writer.frames[-60:], line]
+        elif self._is_exception_line(text, writer):
+            if writer.frames is None and not writer.chained:
+                self.close(writer)
+            writer.chain = [*writer.chain[-8:], _Raised(position, [line], writer.frames or [])]
+            writer.frames, writer.chained, writer.message_open = None, False, True
+        else:  # source text that a traceback quotes
+            return text.startswith(("│", "╰")) or (writer.frames is not None and text.startswith(("  ", "\t")))
+        return True
+
+    @staticmethod
+    def _is_exception_line(text: str, writer: _Writer) -> bool:
+        if writer.frames is not None and text.startswith("    "):
+            return False
+        if found := _EXCEPTION.match(text):
+            return found[1] != "Error" or bool(writer.frames)
+        named = _ANY_NAME.match(text) if writer.frames else None
+        return bool(named and not named[1].isupper() and ("." in named[1] or named[1][0].isupper()))
+
+    def _read_plain(self, position: int, line: Line, writer: _Writer) -> None:
+        text, events = line.text, self.events
+        numbers = parse_progress(text)
+        advancing = numbers is not None or _ADVANCE.search(text)
+        if writer.message_open:
+            message = writer.chain[-1].message
+            is_log_line = _LOG_LINE.match(text) or text.startswith(("====", "terminate called"))
+            if not (advancing or is_log_line or _FINISH.search(text)) and len(message) < _MESSAGE_LINES:
+                message.append(line)
+                return
+            writer.message_open = False
+        # The shell's one word for a SIGKILL is too common a word to be a phrase.
+        known_as = _KILLED if text.strip() == "Killed" else text
+        signature = self._matcher.first(known_as, None, bool(_WARNING.search(text)))
+        if signature and signature.role != HARMLESS:
+            rank, is_fatal = _rank_of([line]), signature.where == "fatal"
+            events.findings.append(
+                Finding(position, line, signature, rank, text, is_fatal=is_fatal, time=_time_of([line]))
+            )
+            return
+        if numbers:
+            events.progress.append((position, line, numbers))
+        # A bar that is only redrawn, with new timings, is no progress.
+        if advancing and (state := _TIMINGS.sub("", text).strip()) != self._last_advance:
+            self._last_advance = state
+            events.advances.append(position)
+        if _FINISH.search(text):
+            events.finishes.append(position)
+        elif _START.search(text):
+            events.starts.append(position)
+
+    def close(self, writer: _Writer) -> None:
+        findings = [self._judge(raised, writer) for raised in writer.chain]
+        telling = [finding for finding in findings if finding.role != HARMLESS]
+        known = [finding for finding in telling if finding.signature]
+        roots = [finding for finding in known if finding.role == CAUSE and finding.category in _ROOTS]
+        # An error of the user's own that was followed by a broken connection is still the user's.
+        outer_first = [f for f in known[::-1] if f.role != KNOCK_ON or f is telling[0]]
+        outer_first.sort(key=lambda finding: finding.role != CAUSE)
+        ordinary = [finding for finding in telling[::-1] if not finding.signature and not writer.background]
+        self.events.findings += (roots or outer_first or ordinary)[:1]
+        writer.chain, writer.background, writer.rank = [], False, None
+
+    def _judge(self, raised: _Raised, writer: _Writer) -> Finding:
+        frames = "\n".join(line.text for line in raised.frames)
+        if raised.frames and re.search(r"-packages/.* in <module>", raised.frames[-1].text):
+            frames += "\n(on import)"
+        head = raised.message[0]
+        names_things = head.text.lstrip().startswith(_NAMES_THINGS)
+        matched = []
+        for line in raised.message:
+            text = _OWN_WORDS.sub(_hide_own_words, line.text) if names_things else line.text
+            signature = self._matcher.first(text, frames if line is head or not _WARNING.search(text) else None)
+            if signature and (line is head or signature.role != HARMLESS):
+                matched.append((line, signature))
+        whole = " ".join(line.text.strip() for line in raised.message)
+        if not matched and not names_things and (signature := self._matcher.first(whole[:600], frames)):
+            matched.append((head, signature))  # a phrase that was wrapped between words
+        order = (CAUSE, VAGUE, KNOCK_ON, HARMLESS)
+        line, signature = min(matched, key=lambda m: order.index(m[1].role), default=(head, None))
+        own = [f for f in raised.frames if "-packages/" not in f.text and "/lib/python" not in f.text]
+        rank = _rank_of(raised.message)
+        return Finding(
+            raised.position,
+            line,
+            signature,
+            writer.rank if rank is None else rank,
+            whole,
+            is_exception=True,
+            is_fatal=not writer.background,
+            frame=own[-1] if own else None,
+            time=_time_of(raised.message),
+        )
+
+
+def _hide_own_words(quoted: re.Match[str]) -> str:
+    """A key or a file name is the user's choice of words. Names in capitals are variables of the launch."""
+    return quoted[0] if quoted[0].isupper() or quoted[0][:-1].endswith(_TELLING_NAMES) else "'...'"
+
+
+def _rank_of(lines: Sequence[Line]) -> int | None:
+    if lines[0].rank is not None:
+        return lines[0].rank
+    found = next(filter(None, (_RANK_IN_TEXT.search(line.text) for line in lines)), None)
+    return int(found[1] or found[2]) if found else None
+
+
+def _time_of(lines: Sequence[Line]) -> tuple[int, ...]:
+    found = next(filter(None, (_TIME.search(line.text) for line in lines)), None)
+    return tuple(int(part) for part in found.groups() if part) if found else ()

@@ -1,0 +1,154 @@
+"""Inferring from the ranks as a group what no single line says."""
+
+import collections
+import re
+from typing import NamedTuple
+
+from trainmedic.supervisord.diagnosis.events import Events, Finding
+from trainmedic.supervisord.diagnosis.launchers import Death
+from trainmedic.supervisord.diagnosis.lines import Line
+from trainmedic.supervisord.text import Text, number_ranges
+
+_WORK = re.compile(r"SeqNum=(\d+), OpType=(\w+)")
+_ENQUEUED = re.compile(r"Rank (\d{1,7})\].*?last enqueued (?:NCCL )?work: (\d{1,18})", re.IGNORECASE)
+_NAMED_LATE = re.compile(r"Ranks? (\d{1,7}) failed to pass monitoredBarrier")
+_BATCHES = re.compile(r"\brank\W{0,3}(\d{1,7})\b.{0,60}?\b(\d{1,12}) (?:batches|steps|iterations)", re.I)
+_WORLD = re.compile(r"\b(?:world[_ ]size|nranks)\W{1,4}(\d{1,6})\b", re.IGNORECASE)
+_WAITING = ("collective_timeout", "comm_error")
+
+
+class Inference(NamedTuple):
+    category: str
+    rank: int | None
+    confidence: str
+    summary: Text
+    lines: tuple[Line, ...] = ()
+
+
+def rank_of(finding: Finding, events: Events) -> int | None:
+    line = finding.line
+    if finding.rank is not None:
+        return finding.rank
+    if line.local_rank is not None:
+        return line.local_rank + events.launcher.first_rank(line)
+    by_task = line.origin.isdecimal() and not any(d.local_rank is not None for d in events.launcher.deaths[:1])
+    return int(line.origin) if by_task and len(line.origin) < 8 else None
+
+
+def _world(events: Events) -> set[int]:
+    """The ranks that the log shows to exist."""
+    launcher = events.launcher
+    seen = {line.rank for line in events.lines} | {f.rank for f in events.findings}
+    known = {rank for rank in seen | {d.rank for d in launcher.deaths} if rank is not None}
+    processes = {(d.line.file, d.line.origin, d.pid) for d in launcher.deaths if d.pid} | set(launcher.shut_down)
+    first = min((d.rank - d.local_rank for d in launcher.deaths if d.rank and d.local_rank is not None), default=0)
+    first = min(known | {first})
+    stated = [int(found[1]) for line in events.lines[:2000] if (found := _WORLD.search(line.text))]
+    end = max([max(known, default=0) + 1, first + len(processes), *(stated[-1:] if not first else [])])
+    return set(range(first, min(end, first + 200_000)))
+
+
+def about_waiting(events: Events, deaths: list[Death], timed_out: bool) -> Inference | None:
+    """Ranks that report a timeout or a lost connection are victims. Look for the one that differs."""
+    waiting = [(rank_of(f, events), f) for f in events.findings if f.category in _WAITING]
+    reporters = {rank for rank, _ in waiting if rank is not None}
+    for _, finding in waiting:
+        if found := _NAMED_LATE.search(finding.text):
+            return late(int(found[1]), "high", reporters)
+    if inference := _different_collectives(waiting) or _uneven_batches(events, reporters):
+        return inference
+    enqueued = {int(found[1]): int(found[2]) for line in events.lines if (found := _ENQUEUED.search(line.text))}
+    behind = [rank for rank, count in enqueued.items() if count < max(enqueued.values())] if len(enqueued) < 512 else []
+    if timed_out and len(behind) == 1:
+        return late(behind[0], "high", reporters - set(behind))
+    silent = _world(events) - reporters
+    if not reporters or len(silent) != 1:
+        return None
+    rank = silent.pop()
+    if timed_out:
+        return late(rank, "high", reporters)
+    launcher = events.launcher
+    accounted = {death.pid for death in launcher.deaths} | {pid for _, _, pid in launcher.shut_down}
+    if deaths and len(accounted) == len(reporters) and all(death.rank != rank for death in launcher.deaths):
+        return left_early(rank, None, "medium")
+    return None
+
+
+def late(rank: int, confidence: str, waiting: set[int]) -> Inference:
+    others = number_ranges(waiting)
+    summary = Text(
+        f"Rank {rank} never joined a collective, and the others ({others}) timed out waiting for it.",
+        f"Rank {rank} 始终没有参与集合通信，其余 rank（{others}）等待超时。",
+    )
+    return Inference("collective_timeout", rank, confidence, summary)
+
+
+def left_early(rank: int, steps: int | None, confidence: str, lines: tuple[Line, ...] = ()) -> Inference:
+    en, zh = (f" after {steps} batches", f"在 {steps} 个 batch 后") if steps is not None else ("", "")
+    summary = Text(
+        f"Rank {rank} finished{en} while the others still had work: the ranks' inputs are uneven.",
+        f"Rank {rank} {zh}已结束，而其他 rank 仍在训练：各 rank 的输入数量不一致。",
+    )
+    return Inference("collective_mismatch", rank, confidence, summary, lines)
+
+
+def _different_collectives(waiting: list[tuple[int | None, Finding]]) -> Inference | None:
+    by_sequence: dict[str, dict[str, dict[int, Line]]] = collections.defaultdict(dict)
+    for rank, finding in waiting:
+        if rank is not None and (found := _WORK.search(finding.text)):
+            by_sequence[found[1]].setdefault(found[2], {}).setdefault(rank, finding.line)
+    for operations in by_sequence.values():
+        if len(operations) > 1 and not {"SEND", "RECV", "COALESCED"} & set(operations):
+            groups = sorted(operations.items(), key=lambda item: len(item[1]))
+            listed = "; ".join(f"{number_ranges(ranks)}: {operation}" for operation, ranks in groups)
+            odd = next(iter(groups[0][1])) if len(groups[0][1]) == 1 < len(groups[1][1]) else None
+            summary = Text(
+                f"The ranks wait in different collectives ({listed}).", f"各 rank 在等待不同的集合通信（{listed}）。"
+            )
+            lines = tuple(next(iter(ranks.values())) for _, ranks in groups[:3])
+            return Inference("collective_mismatch", odd, "medium", summary, lines)
+    return None
+
+
+def _uneven_batches(events: Events, reporters: set[int]) -> Inference | None:
+    counts = {int(found[1]): (int(found[2]), line) for line in events.lines if (found := _BATCHES.search(line.text))}
+    tally = collections.Counter(count for count, _ in counts.values())
+    if len(tally) > 1:
+        odd = min(tally, key=lambda count: (tally[count], count))
+        rank = next(rank for rank, (count, _) in counts.items() if count == odd)
+        listed = "; ".join(f"{number_ranges(r for r, c in counts.items() if c[0] == n)}: {n}" for n in list(tally)[:4])
+        summary = Text(
+            f"The ranks ran uneven numbers of batches ({listed}).", f"各 rank 的 batch 数不一致（{listed}）。"
+        )
+        return Inference(
+            "collective_mismatch", rank if tally[odd] == 1 else None, "medium", summary, (counts[rank][1],)
+        )
+    if len(counts) == 1 and reporters and not reporters & set(counts):
+        ((rank, (count, line)),) = counts.items()
+        if re.search(r"done|finish|complete|after", line.text) and not any(
+            at for at in events.advances[-1:] if events.lines[at].number > line.number
+        ):
+            return left_early(rank, count, "medium", (line,))
+    return None
+
+
+def upper_ranks_died(events: Events, deaths: list[Death]) -> Inference | None:
+    """Each process beyond the last device fails at once, and those that have a device do not."""
+    listed = [death for death in deaths if death.listed and death.local_rank is not None]
+    local = sorted(death.local_rank or 0 for death in listed)
+    if (
+        len(local) < 2
+        or len(events.advances) > 1
+        or len({(d.time, d.code, d.host) for d in listed}) > 1
+        or listed[0].code != 1
+    ):
+        return None
+    if local[0] == 0 or local != list(range(local[0], local[-1] + 1)) or len(events.launcher.shut_down) > local[0]:
+        return None
+    summary = Text(
+        f"Local ranks {number_ranges(local)} died in the same second and the lower ones did not: "
+        f"probably {local[-1] + 1} processes on {local[0]} visible GPUs.",
+        f"本地 rank {number_ranges(local)} 在同一秒内退出，而更小的 rank 没有："
+        f"很可能是在 {local[0]} 张可见 GPU 上启动了 {local[-1] + 1} 个进程。",
+    )
+    return Inference("gpu_count_mismatch", None, "medium", summary, tuple(death.line for death in listed[:2]))

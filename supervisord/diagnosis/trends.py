@@ -1,0 +1,64 @@
+"""Divergence as a log shows it, in the losses and gradient norms that it prints."""
+
+import math
+from typing import NamedTuple
+
+from trainmedic.exporters.probe.health import Health
+from trainmedic.exporters.progress import Progress
+from trainmedic.supervisord.diagnosis.events import Events
+from trainmedic.supervisord.diagnosis.lines import Line
+from trainmedic.supervisord.text import Text
+
+
+class Trend(NamedTuple):
+    lasting: bool  # a divergence by itself; otherwise only the explanation of a failure that follows
+    confidence: str
+    summary: Text
+    lines: list[Line]
+    nans: int  # printed losses in a row that are not finite
+
+
+def _is_bad(value: float | None) -> bool:
+    return value is not None and not math.isfinite(value)
+
+
+def _trailing(samples: list[tuple[Line, Progress]], flags: list[bool]) -> list[Line]:
+    count = next((index for index, flag in enumerate(reversed(flags)) if not flag), len(flags))
+    return [line for line, _ in samples[len(samples) - count :]]
+
+
+def find(events: Events) -> Trend | None:
+    # Trainer's closing line holds the mean over the whole run.
+    samples = [(line, p) for _, line, p in events.progress if "train_runtime" not in line.text]
+    samples = [(line, p) for line, p in samples if p.loss is not None or p.grad_norm is not None]
+    losses = [(line, p) for line, p in samples if p.loss is not None]
+    norms = [(line, p) for line, p in samples if p.grad_norm is not None]
+    bad_losses = _trailing(losses, [_is_bad(p.loss) for _, p in losses])
+    bad_norms = _trailing(norms, [_is_bad(p.grad_norm) for _, p in norms])
+    zeros = _trailing(losses, [p.loss == 0 for _, p in losses])
+    before_zeros = losses[-len(zeros) - 1][1].loss if len(zeros) < len(losses) else None
+
+    if bad_losses:
+        summary = Text("The loss became NaN or infinite and stayed so.", "损失变为 NaN 或无穷大且未恢复。")
+        lasting = len(bad_losses) > 1
+        shown = [line for line, _ in losses[-len(bad_losses) - 1 :][:2]] + bad_losses[1:][-1:]
+        return Trend(lasting, "high" if lasting else "medium", summary, shown, len(bad_losses))
+    if len(zeros) > 1 and (len(bad_norms) > 1 or (len(zeros) > 2 and not norms and (before_zeros or 0) > 0.05)):
+        summary = Text(
+            "The weights are NaN: the loss is printed as 0 from here on, which is how Trainer shows it.",
+            "权重已变为 NaN：此后损失一直显示为 0，这是 Trainer 发散后的表现。",
+        )
+        return Trend(True, "high" if bad_norms else "medium", summary, [zeros[0], zeros[-1]], 0)
+    if bad_norms:
+        summary = Text("The gradient norm became NaN or infinite.", "梯度范数变为 NaN 或无穷大。")
+        return Trend(len(bad_norms) >= 8, "medium", summary, bad_norms[:1] + bad_norms[1:][-1:], 0)
+    health = Health()
+    for index, (_, numbers) in enumerate(samples):
+        health.add(index, 0.0, numbers.loss, numbers.grad_norm, skipped=False)
+    report = health.report()
+    if report.get("climb") or report.get("blown"):
+        en, zh = ("gradient norm", "梯度范数") if norms else ("loss", "损失")
+        summary = Text(f"The {en} was blowing up when the log ends.", f"日志结束前{zh}正在急剧上升。")
+        shown = [samples[report["safe"] or 0][0], *(line for line, _ in samples[-2:])]
+        return Trend(report["blown"] >= 3, "medium", summary, shown, 0)
+    return None

@@ -1,0 +1,1 @@
+"""Executors only start, poll and signal runners."""

@@ -1,0 +1,132 @@
+"""Restart or stop, and why."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainmedic.supervisord.recovery import ledger, remedies, resume
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.recovery.remedies import Remedy
+from trainmedic.supervisord.recovery.rules import RESTART, STOP, STOPS
+from trainmedic.supervisord.recovery.situation import CannotError, Decision, Past, Situation
+from trainmedic.supervisord.text import Text, duration, join
+
+_STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
+
+
+def decide(situation: Situation) -> Decision:
+    outcome, rule = situation.last.outcome, situation.rule
+    category = outcome.category or "unknown"
+    if category == "success":
+        return Decision(STOP, Text("The job finished.", "任务已完成。"))
+    if outcome.facts.get("status_lost"):
+        return Decision(STOP, Text("Not restarted: it may have finished.", "未重启：任务可能已经完成。"))
+    if rule.action == STOP:
+        return Decision(STOP, _why_not(category))
+    if situation.spec.alert_only:
+        return Decision(STOP, Text("Not restarted: alert_only is set.", "未重启：已设置 alert_only。"))
+    try:
+        return _restart(situation, category)
+    except CannotError as error:
+        return Decision(STOP, join([Text("Not restarted.", "未重启。"), error.reason]), gave_up=True)
+
+
+def _why_not(category: str) -> Text:
+    if category == "terminated":
+        return Text("Not restarted: someone meant to stop it.", "未重启：任务是被有意停止的。")
+    if category in STOPS:
+        return Text("Not restarted: a restart cannot fix this.", "未重启：重启无法解决此问题。")
+    return Text(f"Not restarted: the policy for {category} is to stop.", f"未重启：{category} 的策略是停止。")
+
+
+def _next_plan(situation: Situation) -> Plan:
+    plan, outcome = situation.last.plan.carried_over(), situation.last.outcome
+    first_loss = outcome.first_loss if plan.first_loss is None else plan.first_loss
+    return replace(plan, script=outcome.script or plan.script, first_loss=first_loss)
+
+
+def _restart(situation: Situation, category: str) -> Decision:
+    attempts, spec, rule = situation.attempts, situation.spec, situation.rule
+    spent = restarts_spent(attempts)
+    if spent >= spec.max_restarts:
+        raise CannotError(
+            f"The restart budget is used up (--max-restarts {spec.max_restarts}).",
+            f"重启次数已用完（--max-restarts {spec.max_restarts}）。",
+        )
+    plan = resume.plan_resume(situation, _next_plan(situation))
+    remedy = remedies.for_cause(category, situation, plan)
+    goes_back = category == "checkpoint_corrupt" and plan.checkpoint != situation.last.plan.checkpoint
+    if category == "checkpoint_corrupt" and not (goes_back and plan.checkpoint):
+        raise CannotError("There is no earlier checkpoint to go back to.", "没有更早的检查点可以回退。")
+    if not (remedy.changes or remedy.wait or goes_back) and _is_repeat(attempts):
+        raise CannotError(
+            "The same cause came back with no progress in between.", "同一原因再次出现，且其间没有任何进展。"
+        )
+    streak = _streak(attempts)
+    backoff = 0.0 if remedy.changes or not streak else min(rule.backoff * 2 ** min(streak - 1, 30), rule.max_backoff)
+    return _decision(situation, remedy, max(backoff, remedy.wait * 2 ** min(streak, 5)))
+
+
+def by_hand(situation: Situation, lr_scale: float | None, from_scratch: bool) -> Decision:
+    """Raises CannotError where the restart would destroy work."""
+    start = resume.plan_fresh_start if from_scratch else resume.plan_resume
+    plan = start(situation, replace(_next_plan(situation), by_hand=True))
+    return _decision(situation, remedies.scale_rate(situation, plan, lr_scale) if lr_scale else Remedy(plan), 0.0)
+
+
+def _decision(situation: Situation, remedy: Remedy, delay: float) -> Decision:
+    checkpoint = remedy.plan.checkpoint
+    if checkpoint and checkpoint.step:
+        start = Text(
+            f"from step {checkpoint.step} ({checkpoint.path})", f"从第 {checkpoint.step} 步（{checkpoint.path}）"
+        )
+    elif checkpoint:
+        start = Text(f"from {checkpoint.path}", f"从 {checkpoint.path} ")
+    elif (situation.spec.resumes_itself or remedy.plan.resume_arguments) and not remedy.plan.set_aside:
+        start = Text("from wherever the script resumes", "由脚本自行续训")
+    else:
+        start = Text("from the beginning (no usable checkpoint)", "从头（没有可用的检查点）")
+    when = Text(f" in {duration(delay)}", f"{duration(delay)} 后") if delay else Text()
+    words = remedy.words or Text("the same settings", "设置不变")
+    reason = Text(f"Restarting{when.en} {start.en} with {words.en}.", f"{when.zh}{start.zh}重启，{words.zh}。")
+    return Decision(RESTART, reason, remedy.plan, remedy.changes, delay)
+
+
+def _saved_new_work(attempts: Sequence[Past], index: int) -> bool:
+    """Whether that attempt left a healthy checkpoint beyond the one it started from."""
+    past = attempts[index]
+    healthy = [
+        checkpoint
+        for checkpoint in past.checkpoints
+        if checkpoint.health == ledger.HEALTHY and checkpoint.kind != ledger.INHERITED
+    ]
+    earlier = [c.step for before in attempts[:index] for c in before.checkpoints if c.health == ledger.HEALTHY]
+    best = max((step for step in earlier if step is not None), default=-1)
+    return any(checkpoint.step is None or checkpoint.step > best for checkpoint in healthy)
+
+
+def restarts_spent(attempts: Sequence[Past]) -> int:
+    """Restarts since the last real progress. A divergence earns none back: each one costs learning rate."""
+    spent = 0
+    for index, past in enumerate(attempts):
+        refills = past.outcome.category != "divergence" and _saved_new_work(attempts, index)
+        spent = 0 if refills or past.plan.by_hand or not index else spent + 1
+    return spent
+
+
+def _is_repeat(attempts: Sequence[Past]) -> bool:
+    if len(attempts) < 2 or attempts[-1].plan.by_hand:
+        return False
+    before, last = attempts[-2].outcome, attempts[-1].outcome
+    if last.last_step is None or before.last_step is None:
+        went_further = last.last_step is not None or last.seconds >= _STEADY_SECONDS
+    else:
+        went_further = last.last_step > before.last_step + 1  # a rank may or may not report its dying step
+    return last.category == before.category and not went_further and not _saved_new_work(attempts, len(attempts) - 1)
+
+
+def _streak(attempts: Sequence[Past]) -> int:
+    """How many restarts in a row have ended soon after they began."""
+    streak = 0
+    for index, past in enumerate(attempts):
+        streak = 0 if not index or past.plan.by_hand or past.outcome.seconds >= _STEADY_SECONDS else streak + 1
+    return streak

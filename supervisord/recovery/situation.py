@@ -1,0 +1,102 @@
+"""What the policy is told, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from trainmedic.supervisord.recovery.knobs import Knob
+from trainmedic.supervisord.recovery.ledger import Checkpoint
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.recovery.rules import Rule
+from trainmedic.supervisord.spec import JobSpec
+from trainmedic.supervisord.text import Text
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an attempt came to, as far as later decisions need it."""
+
+    category: str | None = None  # None: stopped on request
+    facts: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    last_step: int | None = None
+    training_seconds: float = 0.0
+    first_step: int | None = None
+    first_loss: float | None = None
+    learning_rate: float | None = None  # in force at the last step
+    script: str | None = None
+    arguments: list[str] = field(default_factory=list)  # as the script got them
+    options: dict[str, int] = field(default_factory=dict)  # as argparse understood them
+    other_saves: list[str] = field(default_factory=list)  # saved tensors that are no checkpoints
+    has_probe: bool = False
+    applied: list[str] = field(default_factory=list)
+    workers: int = 0
+    world_size: int = 0
+    rank: int | None = None  # at fault
+    devices: dict[str, str] = field(default_factory=dict)  # rank -> UUID
+    was_warm: bool = False
+
+
+class Past(NamedTuple):
+    plan: Plan
+    outcome: Outcome
+    checkpoints: Sequence[Checkpoint]  # that it wrote
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Read just before the decision."""
+
+    free_port: int = 29501
+    devices: int | None = None
+    idle_gpus: Sequence[str] = ()  # UUIDs
+    open_files: tuple[int, int] = (1024, 1024)
+
+
+@dataclass(frozen=True)
+class Situation:
+    spec: JobSpec
+    attempts: Sequence[Past]  # the one that just ended is last
+    whole: Sequence[Checkpoint]  # those that can still be had, oldest first
+    rule: Rule = field(default_factory=Rule)
+    unseen: Sequence[str] = ()  # files that look like checkpoints, of which nothing else is known
+    knobs: Sequence[Sequence[Knob]] = ()
+    machine: Machine = field(default_factory=Machine)
+
+    @property
+    def last(self) -> Past:
+        return self.attempts[-1]
+
+
+class Change(NamedTuple):
+    setting: str
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: str
+    reason: Text
+    plan: Plan | None = None
+    changes: tuple[Change, ...] = ()
+    delay: float = 0.0
+    gave_up: bool = False  # a cause that restarts can cure, but not this time
+
+    def to_json(self, language: str) -> dict[str, Any]:
+        checkpoint = self.plan.checkpoint if self.plan else None
+        return {
+            "action": self.action,
+            "reason": self.reason.get(language),
+            "changes": [change._asdict() for change in self.changes],
+            "checkpoint": checkpoint.path if checkpoint else None,
+            "delay_seconds": self.delay,
+        }
+
+
+class CannotError(Exception):
+    """There is no restart that would help and do no harm."""
+
+    def __init__(self, en: str, zh: str) -> None:
+        super().__init__(en)
+        self.reason = Text(en, zh)

@@ -1,0 +1,53 @@
+"""The files in an attempt's spool folder, as both the runner and the agent know them."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+FORMAT = 1
+LAUNCH = "launch.json"
+STANDBY = "standby.json"
+LOCK = "runner.lock"
+JOURNAL = "runner.jsonl"
+OUTPUT_PIPE = "output.fifo"
+PROBE_PIPE = "probe.fifo"
+OUTPUT, STEPS, EVENTS = "output", "steps", "events"
+# In the environment of every process of an attempt, with a value that no other attempt has.
+MARKER = "TRAINMEDIC_ATTEMPT"
+
+
+def segment_name(stream: str, offset: int) -> str:
+    return f"{stream}-{offset:016d}.log"
+
+
+def segments(folder: str, stream: str) -> list[tuple[int, str]]:
+    """Each segment of a stream with the offset of its first byte, oldest first."""
+    found = []
+    for name in os.listdir(folder):
+        offset = name[len(stream) + 1 : -len(".log")]
+        if offset.isdigit() and name == segment_name(stream, int(offset)):
+            found.append((int(offset), os.path.join(folder, name)))
+    return sorted(found)
+
+
+def parse_records(data: bytes) -> list[dict[str, Any]]:
+    """The JSON objects in `data`, one a line. A line torn by a crash or a full disk is skipped."""
+    records = []
+    for line in data.split(b"\n"):
+        if line.startswith(b"{"):
+            try:
+                records.append(json.loads(line))
+            except ValueError:
+                continue
+    return records
+
+
+def read_journal(folder: str) -> dict[str, dict[str, Any]]:
+    """The newest entry of each type that the attempt's runners have written."""
+    try:
+        with open(os.path.join(folder, JOURNAL), "rb") as file:
+            return {entry["type"]: entry for entry in parse_records(file.read()) if "type" in entry}
+    except FileNotFoundError:
+        return {}

@@ -1,0 +1,74 @@
+"""The two pipes out of the job, drained into the spool."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+
+from . import layout
+from .streams import Segments, Stream
+
+_SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python names only from 3.10
+_PIPE_BYTES = 1 << 20
+_STEP = b'{"type":"step"'
+
+
+def _open(path: str) -> tuple[int, int]:
+    """A named pipe's two ends, so that a second runner can pick it up if this one is killed.
+
+    The job's end is open for reading too: with no runner, its writes wait instead of raising SIGPIPE.
+    """
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        ours, theirs = os.open(path, os.O_RDWR), os.open(path, os.O_RDWR)
+    except OSError:  # a file system without named pipes
+        ours, theirs = os.pipe()
+    os.set_blocking(ours, False)
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(ours, _SET_PIPE_SIZE, _PIPE_BYTES)
+    return ours, theirs
+
+
+def _take(pipe: int) -> bytes:
+    try:
+        return os.read(pipe, _PIPE_BYTES)
+    except BlockingIOError:
+        return b""
+
+
+class Pipes:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._output, self.job_output = _open(os.path.join(folder, layout.OUTPUT_PIPE))
+        # A pipe forgets what it holds at its last close, so the job keeps this one open across a runner's death.
+        self._probe, self.job_probe = _open(os.path.join(folder, layout.PROBE_PIPE))
+        # The probe's pipe is polled, not waited on: waking us would cost a rank more than writing does.
+        self.readable = [self._output]
+        self._streams: dict[str, Stream] = {}
+        self._partial_record = b""
+
+    def start(self) -> None:
+        """Start the writing threads. Call it after the job has been forked."""
+        for name, count in ((layout.OUTPUT, 16), (layout.STEPS, 8), (layout.EVENTS, 4)):
+            self._streams[name] = Stream(Segments(self._folder, name, count))
+
+    def discard_output(self) -> None:
+        _take(self._output)
+
+    def drain(self) -> None:
+        output = _take(self._output)
+        if output:
+            self._streams[layout.OUTPUT].append(output)
+        *records, partial = (self._partial_record + _take(self._probe)).split(b"\n")
+        self._partial_record = partial[-_PIPE_BYTES:]
+        for name, are_steps in ((layout.EVENTS, False), (layout.STEPS, True)):
+            chosen = [record for record in records if record.startswith(_STEP) == are_steps]
+            if chosen:
+                self._streams[name].append(b"\n".join(chosen) + b"\n")
+
+    def finish(self) -> None:
+        self.drain()
+        for stream in self._streams.values():
+            stream.flush(timeout=5)

@@ -1,0 +1,1 @@
+"""The database: jobs, attempts, findings and the outbox."""

@@ -1,0 +1,1 @@
+"""Alembic migrations. A change to `models` needs a new file in `versions`."""

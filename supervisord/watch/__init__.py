@@ -1,0 +1,1 @@
+"""Following a running attempt. Pure: records in, state and conclusions out."""

@@ -1,0 +1,63 @@
+"""When the probe's running statistics amount to a divergence."""
+
+from dataclasses import dataclass
+
+from trainmedic.supervisord.watch.observation import Observation, Rank, Record
+
+_POISONED_STEPS = 5  # in a row whose non-finite gradients reached the weights
+_BAD_STEPS = 50  # in a row with a non-finite loss or norm, even if each was skipped
+_BLOWN_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Divergence:
+    rank: Rank
+    certain: bool  # otherwise it only explains a failure that has no explanation of its own
+    bad_step: int | None  # the first that was not finite
+    sudden: bool  # with no climb before it
+
+
+def _of(rank: Rank, certain: bool) -> Divergence:
+    last = rank.last
+    return Divergence(rank, certain, last.get("bad_since"), last.get("sudden", False))
+
+
+def _has_blown_up(last: Record) -> bool:
+    return bool(last.get("blown", 0) >= _BLOWN_STEPS)
+
+
+def while_running(seen: Observation) -> Divergence | None:
+    """Only what no healthy job does: this stops the job."""
+    for rank in seen.stepping:
+        last, was_finite = rank.last, bool(rank.last_finite)
+        # Progress lines and skipped steps are weaker evidence: they count only after a finite start.
+        poisoned = last.get("poisoned", 0) >= _POISONED_STEPS and (was_finite or seen.has_probe_steps)
+        if poisoned or (was_finite and last.get("bad", 0) >= _BAD_STEPS) or _has_blown_up(last):
+            return _of(rank, certain=True)
+    return None
+
+
+def at_exit(seen: Observation, failed: bool) -> Divergence | None:
+    if not seen.has_probe_steps:
+        return None
+    if found := while_running(seen):
+        return found
+    for rank in seen.stepping:
+        last = rank.last
+        if last.get("poisoned") or (rank.last_finite and last.get("bad", 0) >= (3 if failed else 10)):
+            return _of(rank, certain=True)
+    if not failed:
+        return None
+    ran_away = any(rank.last.get("blown", 0) >= 2 and rank.last.get("climb") for rank in seen.stepping)
+    for rank in seen.stepping:
+        if rank.exit and rank.exit.get("bad_loss"):
+            return Divergence(rank, ran_away, rank.last["step"] + 1, not rank.last.get("climb"))
+    return next((_of(r, ran_away) for r in seen.stepping if any(map(r.last.get, ("bad", "climb", "blown")))), None)
+
+
+def last_safe(seen: Observation) -> tuple[float, float]:
+    """The step and the time up to which every rank's weights were sound."""
+    ranks = seen.stepping
+    steps = [-1 if rank.last["safe"] is None else rank.last["safe"] for rank in ranks]
+    times = [rank.last["safe_time"] or rank.since for rank in ranks]
+    return min(steps, default=-1), min(times, default=0.0)

@@ -1,0 +1,69 @@
+"""What is worth saying about a running attempt, short of stopping it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trainmedic.supervisord.masking import mask
+from trainmedic.supervisord.recovery import knobs
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.recovery.situation import Outcome
+from trainmedic.supervisord.text import Text, printable
+from trainmedic.supervisord.watch.observation import Observation
+
+_RECOVERY_STEPS = 10
+_RECOVERY_SECONDS = 300.0
+
+
+class Finding(NamedTuple):
+    key: str  # each is reported once per attempt
+    kind: str
+    summary: Text
+    rank: int | None = None
+    alerts: bool = False
+
+
+def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
+    for part, error in list(seen.faults.items()):
+        said = printable(mask(error))
+        summary = Text(
+            f"The probe switched off its part for {part} after an error, and left the job alone: {said}",
+            f"探针的 {part} 部分出错后已关闭，任务不受影响：{said}",
+        )
+        yield Finding(f"fault {part}", "probe_fault", summary)
+    if seen.stepping and not any(rank.pid for rank in seen.ranks.values()) and seconds > 10:
+        summary = Text(
+            "The probe did not load (a container, python -I, or a wrapper that replaces PYTHONPATH), so "
+            "progress is read from the output.",
+            "探针未加载（容器、python -I，或包装脚本覆盖了 PYTHONPATH），进度改从输出中读取。",
+        )
+        yield Finding("absent", "probe_absent", summary)
+    hello = next((rank.hello for rank in seen.stepping), {})
+    if seen.built_rate and (given := knobs.find_in_words(hello.get("arguments", ()), knobs.LEARNING_RATE)):
+        name, ratio = given[0].name, seen.built_rate / given[0].value
+        if abs(ratio - 1) > 0.01:
+            summary = Text(
+                f"The optimizer's learning rate is {seen.built_rate:g}, which is {ratio:.3g} times {name} "
+                f"{given[0].value:g}. The script may scale it by the batch size.",
+                f"优化器的学习率为 {seen.built_rate:g}，是 {name} {given[0].value:g} 的 {ratio:.3g} 倍，"
+                "脚本可能按 batch size 做了缩放。",
+            )
+            yield Finding("built", "learning_rate_scaled", summary)
+    has_run = any(rank.last["step"] != rank.first["step"] for rank in seen.stepping)
+    if plan.lr_scale != 1 and has_run and "lr_scale" not in seen.applied and (seen.has_probe_steps or seconds > 10):
+        summary = Text(
+            "The lower learning rate is not in force: the probe cannot reach this job's optimizer.",
+            "更低的学习率没有生效：探针无法作用于此任务的优化器。",
+        )
+        yield Finding("lr", "adjustment_not_applied", summary, alerts=True)
+
+
+def has_recovered(seen: Observation, previous: Outcome, seconds: float) -> bool:
+    """Training calmly beyond the step at which the last attempt failed."""
+    ranks, step = seen.stepping, seen.step
+    if step is None:
+        return seconds > _RECOVERY_SECONDS and not seen.ranks
+    first = min(rank.first["step"] or 0 for rank in ranks)
+    failed_at = max(previous.facts.get("bad_step") or previous.last_step or 0, first)
+    # At half the rate, the same instability takes longer to show.
+    margin = max(_RECOVERY_STEPS, failed_at - first if previous.category == "divergence" else 0)
+    return step >= failed_at + margin and not any("excursion" in rank.last for rank in ranks)
