@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: trainmedic
+    folder: trainmedic
+    type: file
+    options:
+      path: $TRAINMEDIC_DASHBOARDS
