@@ -1,0 +1,100 @@
+"""What the probe adds to a step and to interpreter start-up: python benchmarks/probe_cost.py
+
+Two processes of the same job, one with the probe, take turns, so that noise meets both alike.
+A 50 ms step is the model's real work filled up with a sleep, and the cost is the difference in the work.
+"""
+
+import contextlib
+import fcntl
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from trainmedic.supervisord.executors import local
+
+JOB = """
+import sys, time, torch
+tensors, size, pace, steps = map(float, sys.argv[1:])
+weights = [torch.nn.Parameter(torch.ones(int(size))) for _ in range(int(tensors))]
+for weight in weights:
+    weight.grad = torch.ones_like(weight)
+
+class Optimizer(torch.optim.Optimizer):  # does no work, whose noise would drown the probe's share
+    def step(self):
+        pass
+
+optimizer, leaf = Optimizer(weights, {"lr": 0.1}), torch.ones(1, requires_grad=True)
+for _ in sys.stdin:
+    busy = 0.0
+    for _ in range(int(steps)):
+        began = time.perf_counter()
+        leaf.sum().backward()
+        optimizer.step()
+        took = time.perf_counter() - began
+        busy += took
+        if pace:
+            time.sleep(max(pace - took, 0))
+    print(busy / steps, flush=True)
+"""
+CASES = {  # tensors, elements in each, seconds a step, steps a turn, turns
+    "6 small tensors, flat out": (6, 256, 0, 512, 20),
+    "1,000 tensors, flat out": (1000, 256, 0, 4096, 4),
+    "6 small tensors, 50 ms": (6, 256, 0.05, 32, 4),
+    "1,000 tensors, 50 ms": (1000, 256, 0.05, 128, 4),
+    "100 M parameters, 50 ms": (100, 1_000_000, 0.05, 128, 4),
+}
+
+
+def step_cost(envs: list[dict[str, str]], tensors: int, size: int, pace: float, steps: int, turns: int) -> float:
+    command = [sys.executable, "-W", "ignore", "-c", JOB, *map(str, (tensors, size, pace, steps))]
+    jobs = [
+        subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for env in envs
+    ]
+    times = []
+    for _ in range(turns + 1):
+        for job in jobs:
+            print(file=job.stdin, flush=True)
+            times.append(float(job.stdout.readline()))
+    for job in jobs:
+        job.communicate()
+    return statistics.mean(b - a for a, b in zip(times[2::2], times[3::2], strict=True))
+
+
+def start_up(env: dict[str, str]) -> float:
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "pass"], env=env, check=True)
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.mkfifo(folder / "pipe")
+        pipe = os.open(folder / "pipe", os.O_RDWR | os.O_NONBLOCK)
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+        def drain() -> None:  # as the runner does
+            while True:
+                time.sleep(0.05)
+                with contextlib.suppress(BlockingIOError):
+                    os.read(pipe, 1 << 20)
+
+        threading.Thread(target=drain, daemon=True).start()
+        local.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(folder / "pipe")}, {})
+        plain = {**os.environ, "OMP_NUM_THREADS": "1"}
+        probed = {**plain, "PYTHONPATH": str(local.site_folder(folder))}
+        added = statistics.median(start_up(probed) - start_up(plain) for _ in range(40))
+        print(f"{'interpreter start-up':28} +{added * 1e3:.1f} ms")
+        for case, shape in CASES.items():
+            cost = step_cost([plain, probed], *shape)
+            print(f"{case:28} +{cost * 1e6:.0f} µs a step" + (f", {cost / shape[2]:.2%}" if shape[2] else ""))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.chat import Chat
+from support.harness import Medic, program
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def medic(tmp_path):
+    made = Medic(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def chat():
+    made = Chat()
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def gpus(medic, tmp_path):
+    """Gives the agent two stand-in GPUs, and returns the folder that steers them."""
+    folder = tmp_path / "nvml"
+    folder.mkdir()
+    source = Path(__file__).parent / "support" / "nvml_stand_in.c"
+    subprocess.run([program("gcc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    medic.env |= {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(folder)}
+    return folder

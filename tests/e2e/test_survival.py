@@ -1,0 +1,155 @@
+"""The job outlives everything of ours."""
+
+import os
+import pty
+import signal
+import sqlite3
+import subprocess
+import sys
+import sysconfig
+
+import psutil
+import pytest
+
+from support.harness import BIN, TORCHRUN, causes, held, is_alive, release, result, until
+
+COUNT = "for i in $(seq 200); do echo line $i; done; touch half; until [ -e go ]; do sleep .05; done"
+
+
+def test_ten_racing_commands_start_one_agent(medic):
+    racers = [medic.start("submit", "--", "true", stdout=subprocess.PIPE, text=True) for _ in range(10)]
+    assert sorted(int(racer.communicate()[0]) for racer in racers) == list(range(1, 11))
+    assert [p.pid for p in medic.processes() if "--detach" in p.cmdline()] == [medic.agent_pid]
+    assert "already running" in medic.refuses("agent", "run")
+
+
+@pytest.mark.parametrize("how", ["close", "ctrl-c"])
+def test_losing_the_terminal_only_detaches(medic, how):
+    command = [*TORCHRUN, "train.py", "--hold", "5"] if how == "close" else ["python", "train.py", "--hold", "5"]
+    terminal, its_end = pty.openpty()
+    run = subprocess.Popen(
+        ["setsid", "--ctty", "--wait", BIN / "trainmedic", "run", "--", *command],
+        **dict.fromkeys(("stdin", "stdout", "stderr"), its_end),
+        cwd=medic.work,
+        env=medic.env,
+    )
+    os.close(its_end)
+    held(medic)
+    if how == "ctrl-c":
+        os.write(terminal, b"\x03")
+        said = b""
+        while b"trainmedic cancel 1" not in said:
+            said += os.read(terminal, 4096)
+        assert b"trainmedic logs -f 1" in said
+    os.close(terminal)
+    assert run.wait() == 1
+    release(medic)
+    assert causes(medic.finish("1")) == ["success"]
+    assert result(medic)["step"] == 60
+
+
+def test_the_next_agent_adopts_a_running_job(medic):
+    job = medic.submit(*TORCHRUN, "train.py", "--hold", "5")
+    rank = held(medic, 1)
+    medic.kill_agent()
+    medic("list")
+    until(lambda: medic.metrics().get("rank_step", rank="1") == 5)
+    assert is_alive(rank["pid"])
+    release(medic)
+    assert causes(medic.finish(job)) == ["success"]
+
+
+def test_output_and_status_survive_with_no_agent(medic):
+    job = medic.submit("sh", "-c", f"{COUNT}; seq 100000; exit 7", options=["--max-restarts", "0"])
+    until((medic.work / "half").exists)
+    medic.kill_agent()
+    release(medic)
+    until(lambda: not medic.processes())
+    assert medic.finish(job, "failed")["attempts"][0]["exit_code"] == 7
+    lines = medic("logs", job).stdout.splitlines()
+    assert lines == [f"line {i}" for i in range(1, 201)] + [str(i) for i in range(1, 100001)]
+
+
+def test_run_follows_through_the_agents_death(medic):
+    run = medic.start("run", "--", "sh", "-c", f"{COUNT}; echo end", stdout=subprocess.PIPE, text=True)
+    until((medic.work / "half").exists)
+    os.kill(medic.agent_pid, signal.SIGKILL)
+    release(medic)
+    assert run.communicate()[0].splitlines() == [f"line {i}" for i in range(1, 201)] + ["end"]
+    assert run.returncode == 0
+
+
+def test_a_killed_runner_is_replaced_without_a_second_start(medic):
+    job = medic.submit("sh", "-c", "echo once >> starts; python train.py --hold 5 && seq 500000")
+    held(medic)
+    (runner,) = (p for p in medic.processes() if "runner" in p.cmdline())
+    medic.kill_agent()
+    runner.kill()
+    release(medic)
+    until(lambda: any(process.name() == "seq" for process in medic.processes()))
+    assert causes(medic.finish(job)) == ["success"]
+    assert (medic.work / "starts").read_text() == "once\n"
+    assert medic("logs", job).stdout.count("\n") == 500000
+
+
+def test_cancel_leaves_no_rank_and_no_worker(medic):
+    job = medic.submit(*TORCHRUN, "train.py", "--workers", "2", "--hold", "5")
+    ranks = [psutil.Process(held(medic, rank)["pid"]) for rank in (0, 1)]
+    assert sum(len(rank.children()) for rank in ranks) == 4
+    medic("cancel", job)
+    until(lambda: not any("runner" in p.cmdline() for p in medic.job_processes()))
+    assert medic.job_processes() == []
+    assert causes(medic.finish(job, "cancelled")) == [None]
+    medic("wait", job, status=1)
+
+
+def test_cancel_reaches_a_daemon_that_ignores_sigterm(medic):
+    daemon = "trap '' TERM; echo $$ > pid.new; mv pid.new pid; exec sleep 1000"
+    job = medic.submit("sh", "-c", 'env -i setsid -f sh -c "$0"; sleep 1000', daemon)
+    until((medic.work / "pid").exists)
+    medic("cancel", job)
+    assert not is_alive(int((medic.work / "pid").read_text()))
+
+
+def test_ranks_of_a_killed_launcher_are_gone_before_the_restart(medic):
+    job = medic.submit(*TORCHRUN, "train.py", "--hold", "5", "--save", "no")
+    first = [held(medic, rank) for rank in (0, 1)]
+    os.kill(first[0]["parent"], signal.SIGKILL)
+    until(lambda: len(medic.json("show", job)["attempts"]) == 2)
+    assert not any(is_alive(rank["pid"]) for rank in first)
+    release(medic)
+    assert causes(medic.finish(job)) == ["killed", "success"]
+
+
+def test_training_left_in_the_background_is_waited_for(medic):
+    job = medic.submit("sh", "-c", "python train.py --pace 0.12 & until [ -e ckpt ]; do sleep .05; done")
+    assert causes(medic.finish(job)) == ["success"]
+    assert result(medic)["step"] == 60
+
+
+def test_a_locked_database_delays_the_verdict_and_loses_nothing(medic):
+    job = medic.submit("sh", "-c", COUNT)
+    until((medic.work / "half").exists)
+    database = sqlite3.connect(medic.home / "trainmedic.db", isolation_level=None)
+    database.execute("BEGIN EXCLUSIVE")
+    release(medic)
+    until(lambda: "database is locked" in (medic.home / "agent.log").read_text())
+    database.close()
+    assert causes(medic.finish(job)) == ["success"]
+
+
+def test_weights_are_bit_for_bit_the_same_in_an_environment_without_us(medic, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "own"], check=True)
+    (site,) = (tmp_path / "own").glob("lib/*/site-packages")
+    for package in os.scandir(sysconfig.get_path("purelib")):
+        if "trainmedic" not in package.name:
+            (site / package.name).symlink_to(package.path)
+    python = tmp_path / "own/bin/python"
+    assert subprocess.run([python, "-c", "import trainmedic"], capture_output=True).returncode == 1
+    command = [python, "-m", "torch.distributed.run", *TORCHRUN[1:], "train.py", "--grad-accum", "2"]
+    subprocess.run(command, cwd=medic.work, env=medic.env, check=True)
+    alone = result(medic)
+    (medic.work / "result.json").unlink()
+    job = medic.run(*command)
+    assert [rank["step"] for rank in job["ranks"]] == [60, 60]
+    assert result(medic) == alone

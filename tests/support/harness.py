@@ -1,0 +1,181 @@
+"""Driving the installed command as a user does."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).resolve().parents[2]
+JOBS = Path(__file__).parent / "jobs"
+BIN = Path(sys.executable).parent
+TORCHRUN = [str(BIN / "torchrun"), "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
+RESUME = ["--resume-with", "--resume {checkpoint}"]
+PATIENCE = int(os.environ.get("TEST_PATIENCE", 240))
+
+
+def require(thing, what):
+    """Skip on a user's machine, and fail in CI."""
+    if not thing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
+    return thing
+
+
+def program(name):
+    return require(shutil.which(name), name)
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    require(path.exists(), f"../shared/{name}")
+    return path
+
+
+def until(condition, what="the condition"):
+    deadline, pause = time.monotonic() + PATIENCE, 0.02
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(pause := min(1.5 * pause, 0.5))  # many conditions start a process
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def causes(job):
+    return [attempt["diagnosis"] and attempt["diagnosis"]["category"] for attempt in job["attempts"]]
+
+
+class Medic:
+    """A home of its own, and a working directory with the test jobs in it."""
+
+    def __init__(self, folder, home=None):
+        self.home, self.work = home or folder / "home", folder / "work"
+        self.home.mkdir(parents=True)
+        shutil.copytree(JOBS, self.work)
+        self.env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        self.env |= {"TRAINMEDIC_HOME": str(self.home), "TRAINMEDIC_LANG": "en", "OMP_NUM_THREADS": "1"}
+        self.env |= {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+        self.configure("")
+
+    def configure(self, text, listen="127.0.0.1:0", metrics=""):
+        new = self.home / "config.new"
+        new.write_text(f'{text}\n[metrics]\nlisten = "{listen}"\n{metrics}\n')
+        new.replace(self.home / "config.toml")
+
+    def start(self, *words, **options):
+        return subprocess.Popen([BIN / "trainmedic", *words], cwd=self.work, env=self.env, **options)
+
+    def __call__(self, *words, status=0, text=True, **options):
+        done = subprocess.run(
+            [BIN / "trainmedic", *map(str, words)],
+            **{"cwd": self.work, "env": self.env, "capture_output": True, "text": text, "timeout": PATIENCE + 30}
+            | options,
+        )
+        assert status is None or done.returncode == status, f"{done.stdout}\n{done.stderr}"
+        return done
+
+    def refuses(self, *words):
+        done = self(*words, status=None)
+        assert done.returncode not in (0, 124)
+        assert "Traceback" not in done.stderr
+        return done.stderr
+
+    def json(self, *words):
+        return json.loads(self(*words, "--json").stdout)
+
+    def submit(self, *command, options=()):
+        return self("submit", *options, "--", *command).stdout.strip()
+
+    def finish(self, job, state="succeeded"):
+        self("wait", job, "--timeout", PATIENCE, status=None)
+        found = self.json("show", job)
+        assert found["state"] == state, self("show", job).stdout + self("logs", job, errors="replace").stdout[-3000:]
+        return found
+
+    def run(self, *command, options=(), state="succeeded"):
+        return self.finish(self.submit(*command, options=options), state)
+
+    @property
+    def agent_pid(self):
+        return self.json("agent", "status")["pid"]
+
+    def kill_agent(self):
+        pid = self.agent_pid
+        os.kill(pid, 9)
+        until(lambda: not is_alive(pid))
+
+    def page(self):
+        return httpx.get(self.json("agent", "status")["metrics_url"], trust_env=False, timeout=60).text
+
+    def metrics(self):
+        return Metrics(self.page())
+
+    def processes(self):
+        """Everything that this home started: agent, runners and jobs."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                is_ours = process.environ().get("TRAINMEDIC_HOME") == str(self.home)
+                if (is_ours or Path(process.cwd()).is_relative_to(self.home)) and is_alive(process.pid):
+                    found.append(process)
+        return found
+
+    def job_processes(self):
+        agent = self.agent_pid
+        return [process for process in self.processes() if process.pid != agent]
+
+    def close(self):
+        while processes := self.processes():
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+
+
+class Metrics:
+    def __init__(self, page):
+        self.samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
+
+    def all(self, name, **labels):
+        named = (sample for sample in self.samples if sample.name == f"trainmedic_{name}")
+        return [sample for sample in named if labels.items() <= sample.labels.items()]
+
+    def get(self, name, **labels):
+        found = self.all(name, **labels)
+        assert len(found) <= 1
+        return found[0].value if found else None
+
+
+def result(medic):
+    """What train.py says of its own run."""
+    return json.loads((medic.work / "result.json").read_text())
+
+
+def held(medic, rank=0):
+    """Wait until train.py stands at its --hold step, and return what it says there."""
+    path = medic.work / f"held{rank}.json"
+    until(path.exists, f"rank {rank} to reach its step")
+    return json.loads(path.read_text())
+
+
+def release(medic):
+    (medic.work / "go").touch()

@@ -1,0 +1,64 @@
+"""Checkpoints on disk."""
+
+import os
+
+import pytest
+import safetensors.torch
+import torch
+
+from trainmedic.supervisord.checkpoints import inspect, shelf
+from trainmedic.supervisord.recovery import ledger
+from trainmedic.supervisord.recovery.plan import Plan
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.pt", torch.save), ("a.safetensors", safetensors.torch.save_file)])
+def test_a_torn_file_is_noticed_without_loading_it(tmp_path, name, save):
+    path = tmp_path / name
+    save({"weight": torch.ones(1000)}, str(path))
+    assert [c.health for c in inspect.by_glob(str(path), 1, 0, [])] == [ledger.HEALTHY]
+    os.truncate(path, 2000)
+    assert [c.health for c in inspect.by_glob(str(path), 1, 0, [])] == [ledger.PARTIAL]
+
+
+def record(path, step, kind="resumable", type="saved"):
+    done = {"kind": kind, "size": 1, "mtime": 1, "calm": True} if type == "saved" else {}
+    return {"type": type, "path": path, "step": step, "time": step, **done}
+
+
+def test_a_save_that_was_cut_short_is_partial():
+    whole = [record("/c/1/model.pt", 1, "weights"), record("/c/1/optimizer.pt", 1)]
+    for last in ([record("/c/2/model.pt", 2, "weights")], [record("/c/2/model.pt", 2, type="saving")]):
+        found = ledger.build([*whole, *last], 1, 2, None)
+        assert [(c.path, c.health) for c in found] == [("/c/1", "healthy"), ("/c/2/model.pt", "partial")]
+
+
+def test_a_checkpoint_from_a_spike_that_passed_is_sound_and_exports_come_last():
+    records = [{**record(f"/c/{step}.pt", step), "calm": False} for step in (1, 5)]
+    found = ledger.mark_proven(ledger.build([*records, record("/c/best.pt", 7, "snapshot")], 1, 9, None), safe_step=3)
+    assert [(c.step, c.health) for c in ledger.of_best_kind(found)] == [(1, "healthy"), (5, "unstable")]
+
+
+def test_copies_are_one_checkpoint_and_saved_tensors_are_none():
+    records = [record(f"/run1/{name}", 5) for name in ("best.pt", "last.pt", "step5.pt")]
+    found = ledger.build([*records, record("/run1/features.pt", 6, "companion")], 1, 9, None)
+    assert [checkpoint.path for checkpoint in found] == ["/run1/step5.pt"]
+
+
+def test_arranging_twice_loses_nothing_and_repoints_latest(tmp_path):
+    folder = tmp_path / "ckpt"
+    folder.mkdir()
+    for name, text in (("step1.bin", "good"), ("step2.bin", "bad"), ("latest", "step2.bin")):
+        (folder / name).write_text(text)
+    (folder / "newest").symlink_to("step2.bin")
+    (good,) = inspect.by_glob(f"{folder}/step1*", 1, 0, [])
+    os.link(folder / "step1.bin", tmp_path / "kept")
+    good = ledger.Checkpoint.from_json({**good.to_json(), "files": [(*good.files[0][:3], str(tmp_path / "kept"))]})
+    (folder / "step1.bin").unlink()
+    for _ in range(2):
+        shelf.arrange(Plan(checkpoint=good, set_aside=[str(folder / "step2.bin")]), str(tmp_path), "job")
+    assert {p.name: p.read_text() for p in folder.iterdir()} == {
+        "step1.bin": "good",
+        "latest": "step1.bin",
+        "newest": "good",
+    }
+    assert [path.read_text() for path in tmp_path.rglob("step2.bin")] == ["bad"]
