@@ -17,10 +17,10 @@ import sys
 import time
 from pathlib import Path
 
-gc.disable()  # collections take a quarter of the time that importing torch does
+sys.path.append(os.path.dirname(os.path.abspath(__file__)))  # for python -I
+from lean import torch  # noqa: E402
 
-import torch  # noqa: E402
-import torch.distributed as dist  # noqa: E402
+dist = torch.distributed
 
 parser = argparse.ArgumentParser()
 add = parser.add_argument
