@@ -1,14 +1,11 @@
 """A scrape of a real agent that follows many ranks, fed by a job that writes probe records: scrape.py [RANKS]"""
 
-import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
-from pathlib import Path
+
+from harness import ask, home, trainmedic
 
 JOB = """
 import sys, time
@@ -23,10 +20,6 @@ for step in range(1, 10**6):
 """
 
 
-def trainmedic(*words: str) -> str:
-    return subprocess.check_output([Path(sys.executable).with_name("trainmedic"), *words], text=True)
-
-
 def scrape(url: str) -> tuple[float, bytes]:
     request, began = urllib.request.Request(url, headers={"Accept-Encoding": "gzip"}), time.perf_counter()
     urllib.request.urlopen(request).read()
@@ -34,10 +27,8 @@ def scrape(url: str) -> tuple[float, bytes]:
 
 
 def main(most: int) -> None:
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(TRAINMEDIC_HOME=home, no_proxy="127.0.0.1")
-        Path(home, "config.toml").write_text('[metrics]\nlisten = "127.0.0.1:0"\nkeep_finished_seconds = 0\n')
-        url = json.loads(trainmedic("agent", "start", "--json"))["metrics_url"]
+    with home():
+        url = ask("agent", "start")["metrics_url"]
         for ranks in (most // 4, most):
             job = trainmedic("submit", "--", sys.executable, "-c", JOB, str(ranks)).strip()
             try:
@@ -47,7 +38,6 @@ def main(most: int) -> None:
                 print(f"{ranks} ranks, {pages[-1].count(b'{')} series: {statistics.median(times) * 1e3:.0f} ms")
             finally:
                 trainmedic("cancel", job)
-        trainmedic("agent", "stop")
 
 
 if __name__ == "__main__":

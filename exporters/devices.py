@@ -28,6 +28,11 @@ class NoDevicesError(Exception):
     """This vendor's driver is not on this machine, which is no failure."""
 
 
+def visible_count(devices: Sequence[Device], env: Mapping[str, str]) -> int | None:
+    chosen = env.get("CUDA_VISIBLE_DEVICES") or env.get("ASCEND_RT_VISIBLE_DEVICES")
+    return (min(len(devices), len(chosen.split(","))) if chosen else len(devices)) or None
+
+
 def of_rank(devices: Sequence[Device], claim: Mapping[str, Any], pid: int | None) -> Device | None:
     """By UUID, which survives CUDA_VISIBLE_DEVICES and containers; failing that by pid; never by a guess."""
     if uuid := claim.get("uuid"):

@@ -87,3 +87,9 @@ class Reader:
             dict(self._xids[uuid]),
             {process.pid: process.usedGpuMemory for process in processes},
         )
+
+
+def newest_cuda() -> str | None:
+    """The newest CUDA that the driver supports, once a Reader has run."""
+    number = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
+    return f"{number // 1000}.{number % 1000 // 10}" if number else None

@@ -11,7 +11,7 @@ from sqlalchemy.orm import selectinload
 
 import trainmedic
 from trainmedic.supervisord import lifecycle, spec
-from trainmedic.supervisord.agent import views
+from trainmedic.supervisord.agent import preflight, stacks, views
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.metrics_server import MetricsServer
 from trainmedic.supervisord.agent.outbox import Outbox
@@ -47,6 +47,10 @@ def create(context: Context, supervisor: Supervisor, outbox: Outbox, metrics: Me
     def spoken(asked: Language) -> str:
         return context.config.language or asked or "en"
 
+    def detail(job: str, language: Language, brief: bool) -> dict[str, Any]:
+        found = supervisor.load(job)
+        return views.detail(context.home, found, supervisor.following.get(found.id), spoken(language), brief)
+
     @app.get("/v1/agent")
     def agent() -> Response:
         config = context.config
@@ -66,9 +70,10 @@ def create(context: Context, supervisor: Supervisor, outbox: Outbox, metrics: Me
         )
 
     @app.post("/v1/jobs")
-    def submit(body: Document) -> Response:
-        job = spec.from_table(Table(body["job"], "", []))
-        return show(str(requests.submit(body["key"], job, spec.Shell(**body["shell"]))), brief=True)
+    def submit(body: Document, language: Language = None) -> Response:
+        job, shell = spec.from_table(Table(body["job"], "", [])), spec.Shell(**body["shell"])
+        warnings = [text.get(spoken(language)) for text in preflight.warnings(job, shell, supervisor.devices())]
+        return _json(detail(str(requests.submit(body["key"], job, shell)), language, True) | {"warnings": warnings})
 
     @app.get("/v1/jobs")
     def jobs(limit: Annotated[int | None, Query(ge=1)] = None) -> Response:
@@ -97,10 +102,18 @@ def create(context: Context, supervisor: Supervisor, outbox: Outbox, metrics: Me
             find_job(session, job).muted_until = time.time() + min(seconds, 1e9)
         return show(job, brief=True)
 
+    @app.get("/v1/jobs/{job:path}/stacks")
+    def take_stacks(job: str, language: Language = None) -> Response:
+        found = supervisor.load(job)
+        if found.state != lifecycle.RUNNING or found.id not in supervisor.following:
+            raise UserError(
+                f"Job {found.id} is not running ({found.state}). `trainmedic show {found.id}` has its story."
+            )
+        return _json(stacks.now(supervisor.following[found.id], spoken(language)))
+
     @app.get("/v1/jobs/{job:path}")
     def show(job: str, language: Language = None, brief: bool = False) -> Response:
-        found = supervisor.load(job)
-        return _json(views.detail(context.home, found, supervisor.following.get(found.id), spoken(language), brief))
+        return _json(detail(job, language, brief))
 
     @app.get("/v1/alerts")
     def alerts(limit: Annotated[int, Query(ge=1)] = 50) -> Response:

@@ -30,6 +30,7 @@ OPTIONS: dict[str, type | tuple[type, ...]] = {
     "allow_batch_change": bool,
     "alert_only": bool,
     "standby": bool,
+    "gpus": int,
     "policy": dict,
     "knobs": dict,
 }
@@ -50,6 +51,7 @@ class JobSpec:
     allow_batch_change: bool = False
     alert_only: bool = False
     standby: bool = False
+    gpus: int = 0
     policy: dict[str, dict[str, Any]] = field(default_factory=dict)
     knobs: dict[str, str] = field(default_factory=dict)
 
@@ -65,6 +67,7 @@ class Shell:
     umask: int
     limits: dict[str, list[int]]
     cpus: list[int]
+    given: list[str] = field(default_factory=list)  # the variables that were set for this job
 
 
 def parse_duration(value: str | float) -> float:

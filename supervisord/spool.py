@@ -49,7 +49,7 @@ class Spool:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._tails = {name: Tail(folder, name) for name in (layout.EVENTS, layout.STEPS, layout.OUTPUT)}
+        self._tails = {name: Tail(folder, name) for name in layout.STREAMS}
         self._partial: dict[str, bytes] = {}
         self._remote_offsets: dict[str, int] = {}
 
@@ -57,12 +57,12 @@ class Spool:
         return layout.read_journal(str(self.folder))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        for name in (layout.EVENTS, layout.STEPS):
+        for name in (layout.EVENTS, layout.STEPS, layout.PULSES):
             tail = self._tails[name]
             while data := tail.read():
                 yield from self._whole_records(name, data)
-                if name == layout.STEPS:
-                    tail.catch_up(2 * _READ_BYTES)  # each step record carries all that went before it
+                if name != layout.EVENTS:
+                    tail.catch_up(2 * _READ_BYTES)  # each of these supersedes those before it
         for path in self.folder.glob("remote-*.jsonl"):
             offset = self._remote_offsets.get(path.name, 0)
             if path.stat().st_size > offset:
@@ -78,9 +78,10 @@ class Spool:
         return layout.parse_records(whole)
 
     def newest_output(self) -> bytes:
-        """New output, or its last 32 KiB."""
+        """New output, or its last 32 KiB. The start, where libraries say how they are set up, is never skipped."""
         tail = self._tails[layout.OUTPUT]
-        tail.catch_up(32 << 10)
+        if tail.offset > 256 << 10:
+            tail.catch_up(32 << 10)
         return tail.read()
 
     def all_output(self) -> Iterator[bytes]:

@@ -16,6 +16,7 @@ _WATCHED = {
     "argparse": "options.watch",
     "torch": "install.torch",
     "torch._dynamo.eval_frame": "patching.hide_from_dynamo",
+    "torch.distributed.launcher.api": "joining.launcher",
     "torch.distributed.fsdp.fully_sharded_data_parallel": "install.fsdp",
     "torch.distributed.fsdp.sharded_grad_scaler": "install.sharded_scaler",
     "torch.distributed.checkpoint.filesystem": "frameworks.distributed_checkpoint",

@@ -17,7 +17,8 @@ with open(os.path.join(boot.folder, boot.SETTINGS)) as _file:
     settings: dict[str, Any] = json.load(_file)
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_REMOTE_STEP_SECONDS = 1.0
+NODE = "TRAINMEDIC_NODE"  # set by a runner that has a node of its own: machine, the node's name, and the pipe
+_REMOTE_SECONDS = {"step": 1.0, "pulse": 5.0}  # the kinds that may be dropped, as the next one supersedes them
 _REMOTE_BYTES = 64 << 20
 
 
@@ -27,21 +28,24 @@ class Channel:
     def __init__(self) -> None:
         self.rank: int | None = None
         self._pid = os.getpid()
+        machine, name, self._pipe = json.loads(os.getenv(NODE) or "null") or (settings["host"], None, settings["pipe"])
+        self._has_runner = socket.gethostname() == machine
+        self.host: str = (self._has_runner and name) or os.getenv("SLURMD_NODENAME") or socket.gethostname()
         self._file: int | None = None
         self._remote = False
-        self._next_remote_step = 0.0
+        self._due: dict[str, float] = {}
         self._unsent: collections.deque[bytes] = collections.deque(maxlen=1000)
 
     def _open(self) -> int:
         try:
-            if socket.gethostname() != settings["host"]:
+            if not self._has_runner:
                 raise FileNotFoundError
             # Open for reading too, so that a killed runner cannot bring SIGPIPE.
-            return os.open(settings["pipe"], os.O_RDWR | os.O_NONBLOCK)
+            return os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
         except OSError:  # no runner here, as when the command itself calls srun: use the shared disk
             self._remote = True
             name = f"remote-{socket.gethostname()}-{self._pid}.jsonl"
-            path = os.path.join(os.path.dirname(settings["pipe"]), name)
+            path = os.path.join(os.path.dirname(self._pipe), name)
             return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def send(self, kind: str, fields: dict[str, Any]) -> None:
@@ -50,30 +54,30 @@ class Channel:
         while len(line) > select.PIPE_BUF:  # a longer write could interleave with another rank's
             del record[max(list(record)[4:], key=lambda name: len(_encode(record[name])))]
             line = (_encode(record) + "\n").encode()
-        if kind != "step":
+        if kind not in _REMOTE_SECONDS:
             self._unsent.append(line)
         try:
             if self._file is None:
                 self._file = self._open()
-            while self._unsent:
+            while self._unsent and kind != "pulse":  # which comes from another thread
                 unsent = self._unsent.popleft()
                 try:
                     os.write(self._file, unsent)
                 except OSError:
                     self._unsent.appendleft(unsent)
                     raise
-            if kind == "step" and (not self._remote or self._remote_step_is_due(self._file, fields)):
+            if kind in _REMOTE_SECONDS and (not self._remote or self._is_due(self._file, kind, fields)):
                 os.write(self._file, line)
         except OSError as error:
             if error.errno == errno.EBADF:  # the job closed it
                 self._file = None
 
-    def _remote_step_is_due(self, file: int, fields: dict[str, Any]) -> bool:
+    def _is_due(self, file: int, kind: str, fields: dict[str, Any]) -> bool:
         """Nothing rotates a remote rank's file, so it takes few steps, and fewer once it is large."""
         now = time.monotonic()
-        if now < self._next_remote_step and not 0 < fields.get("bad", 0) <= 10:
+        if now < self._due.get(kind, 0.0) and not 0 < fields.get("bad", 0) <= 10:
             return False
-        self._next_remote_step = now + _REMOTE_STEP_SECONDS * 60 ** (os.fstat(file).st_size // _REMOTE_BYTES)
+        self._due[kind] = now + _REMOTE_SECONDS[kind] * 60 ** (os.fstat(file).st_size // _REMOTE_BYTES)
         return True
 
     def after_fork(self) -> None:

@@ -14,6 +14,7 @@ from .patching import Part
 from .readback import Numbers, snapshot
 
 _TOP_LAYERS = 5
+_EXTRA_SAMPLES = 16
 
 
 class Gradients:
@@ -32,9 +33,14 @@ class Gradients:
         self._layers: list[str] = []
         self._values: list[tuple[str, Any]] = []
         self._step, self._forced = 0, False
+        self._extra_samples, self._wants_extra = float(_EXTRA_SAMPLES), True
 
-    def begin(self, step: int, forced: bool) -> None:
+    def begin(self, step: int, forced: bool, is_calm: bool) -> None:
         """`forced` asks for the norm whatever it costs, because the numbers have stopped being finite."""
+        if step != self._step:
+            # Each rank's own norm shows whose gradient is the odd one, at the start and when the norm jumps.
+            self._wants_extra = (not is_calm or self._step == 0 or step < 4) and self._extra_samples >= 1
+            self._extra_samples = min(self._extra_samples + 0.004 - self._wants_extra, _EXTRA_SAMPLES)
         self._step, self._forced = step, forced
 
     def discard(self) -> None:
@@ -106,7 +112,7 @@ class Gradients:
 
     def watch_backward(self, parameters: Callable[[], list[Any]], scale: Any) -> Callable[[], None] | None:
         """On sampled steps, catch each gradient as it is accumulated, before DDP averages it."""
-        if not self._own_sampler.is_due(self._step):
+        if not (self._wants_extra or self._own_sampler.is_due(self._step)):
             return None
         return self._own_part.run(self._hook, parameters, scale)  # type: ignore[no-any-return]
 

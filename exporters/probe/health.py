@@ -13,6 +13,7 @@ _DRIFT = 0.002  # how fast the floor may follow a rising signal, in e-folds a sa
 _LEAST_TOLERANCE = 0.3
 _PLATEAU = 50  # samples in each of the two blocks that must agree before a new level counts as normal
 _CLIMB = 30.0  # times the calm level
+_WRECKED_LOSS, _LEAP = 100.0, 40  # times the first loss, within so many samples
 _BLOWN_LOSS = 1e4  # times the first loss, or 1 if that is more
 
 
@@ -66,7 +67,9 @@ class Health:
         self._norm, self._loss = Level(), Level()
         self._has_norm = False
         self._bad = self._bad_since = self._poisoned = self._blown = 0
-        self._sudden = False
+        self._sudden = self._has_learnt = self._is_wrecked = False
+        self._above = 0
+        self._wreck: list[float] = []
 
     def add(self, step: int, time: float, loss: float | None, norm: float | None, skipped: bool) -> None:
         bad_loss = loss is not None and not math.isfinite(loss)
@@ -96,6 +99,7 @@ class Health:
             self.first_loss = loss
         excess = (loss or 0.0) / max(abs(self.first_loss or 0.0), 1.0)
         self._blown = self._blown + 1 if excess > _BLOWN_LOSS else 0
+        self._note_wreck(loss, excess)
         if norm:
             self._has_norm = True
             self._norm.add(norm, excess < 1.5)
@@ -108,11 +112,35 @@ class Health:
             self.safe, self.safe_time = self._last_calm or (None, None)
             self._last_calm = step, time
 
+    def _note_wreck(self, loss: float | None, excess: float) -> None:
+        """A smaller blow-up: a loss that had fallen leapt far above its first value, and is not coming down.
+
+        A value loss in reinforcement learning gets as high, but slowly; and the loss of a new phase falls again.
+        """
+        if loss is None or self.first_loss is None:
+            return
+        self._has_learnt = self._has_learnt or 0 < loss < 0.7 * self.first_loss
+        self._above = self._above + 1 if excess > 1.5 else 0
+        if excess < _WRECKED_LOSS / 4:
+            self._wreck, self._is_wrecked = [], False
+        elif self._wreck or (
+            excess > _WRECKED_LOSS and self._above < _LEAP and self._has_learnt and self._signal().excursion
+        ):
+            self._wreck.append(excess)
+            if len(self._wreck) == 2 * _PLATEAU:
+                earlier, later = (
+                    sorted(half)[_PLATEAU // 2] for half in (self._wreck[:_PLATEAU], self._wreck[_PLATEAU:])
+                )
+                self._is_wrecked = later > max(_WRECKED_LOSS, 0.95 * earlier)
+                del self._wreck[:_PLATEAU]
+
     def report(self) -> dict[str, Any]:
         """The state as fields of a step record, without those that say that all is well."""
         fields: dict[str, Any] = {"safe": self.safe, "safe_time": self.safe_time}
         if not self.calm:
             fields.update(climb=self._signal().climb(), blown=self._blown, excursion=self._signal().excursion)
+            if self._is_wrecked:
+                fields["wrecked"] = True
             if self._bad:
                 fields.update(bad=self._bad, bad_since=self._bad_since)
                 fields.update(poisoned=self._poisoned, sudden=self._sudden)

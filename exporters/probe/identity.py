@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import socket
 import sys
 from typing import Any
 
@@ -12,6 +11,7 @@ from .channel import channel, settings
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID", "LOCAL_RANK")
 _SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_claim: int | None = None
 
 
 def _first_number(names: tuple[str, ...]) -> int | None:
@@ -42,6 +42,17 @@ def is_launched_rank() -> bool:
     return _spawn_index() is not None or ("LOCAL_RANK" in os.environ and not is_child)
 
 
+def claim(rank: int | None) -> None:
+    global _claim
+    _claim = rank
+
+
+def claimed_rank() -> int | None:
+    """The rank that this process was started as, or asked to join as."""
+    given = (channel.rank, _claim, _spawn_index() or None, _first_number(_RANK_VARIABLES), _spawn_index())
+    return next((rank for rank in given if rank is not None), None)
+
+
 def announce() -> None:
     group = _process_group()
     if group:
@@ -49,13 +60,13 @@ def announce() -> None:
     elif channel.rank is not None:
         return
     else:
-        rank = _spawn_index() or _first_number(_RANK_VARIABLES) or 0
+        rank = claimed_rank() or 0
     if rank != channel.rank:
         channel.rank = rank
         channel.send(
             "hello",
             {
-                "host": socket.gethostname(),
+                "host": channel.host,
                 "world_size": world_size(),
                 "torch": str(sys.modules["torch"].__version__),
                 "local_size": _first_number(("LOCAL_WORLD_SIZE",)) or 1,

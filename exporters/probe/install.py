@@ -6,8 +6,9 @@ import sys
 from typing import Any
 
 # `frameworks` is imported here so that it is loaded by the time our code is hidden from torch.compile.
-from . import exits, frameworks, identity, loaders, norms, patching  # noqa: F401
-from .patching import FAILED, Call, Part
+from . import exits, frameworks, identity, joining, loaders, network, norms, patching, pulse  # noqa: F401
+from .feed import feed
+from .patching import FAILED, Call
 from .saves import saves
 from .steps import steps
 
@@ -25,12 +26,30 @@ def torch(torch: Any) -> None:
     steps.gradients.part.wrap(torch.nn.utils, "clip_grads_with_norm_", _before_other_clip)
     for name in ("clip_grad_norm_", "clip_grad_value_"):
         setattr(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
-    Part("rank").wrap(torch.distributed, "init_process_group", after=lambda *_: identity.announce())
-    loaders.install(torch.utils.data.dataloader)
+    joining.install(torch.distributed, _start_pulse)
+    _waits(torch)
+    loaders.install(torch.utils.data)
     saves.install(torch)
     exits.install()
+    steps.before_first_step.append(_start_pulse)
+    steps.after_step.append(network.Network().after_step)
+    if identity.is_launched_rank() and "_inductor" not in sys.argv[0]:  # compile workers inherit RANK
+        _start_pulse()
     if "torch._dynamo.eval_frame" in sys.modules:
         patching.hide_from_dynamo(sys.modules["torch._dynamo.eval_frame"])
+
+
+def _start_pulse() -> None:
+    pulse.start(pulse.RankBeat(steps, saves, feed))
+
+
+def _waits(torch: Any) -> None:
+    ddp, waits = torch.nn.parallel.DistributedDataParallel, steps.waits
+    steps.replicas.part.wrap(ddp, "__init__", after=steps.replicas.after_ddp)
+    waits.part.wrap(ddp, "_distributed_broadcast_coalesced", waits.enter, waits.leave)
+    # Not the collectives themselves, which torch.compile knows by their identity.
+    work = getattr(getattr(torch._C, "_distributed_c10d", None), "Work", None)
+    waits.part.wrap(work, "wait", waits.enter, waits.leave)
 
 
 def _on_new_optimizer(call: Call, result: Any) -> None:

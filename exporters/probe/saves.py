@@ -63,6 +63,7 @@ def path_of(target: Any) -> str | None:
 class Saves:
     def __init__(self) -> None:
         self.part = Part("checkpoints")
+        self.folder: str | None = None  # of the newest save
         self._keeper = Keeper()
         self._lock = threading.RLock()  # frameworks save from background threads
         self._busy = False
@@ -210,6 +211,7 @@ class Saves:
             kept = self._keeper.keep(path, step, steps.health.safe, kind) if worth_keeping else None
             self._known = {**dict(list(self._known.items())[-255:]), path: kind}
             fields = {"path": path, "kind": kind, "step": step, "kept": kept, "calm": steps.health.calm}
+            self.folder = os.path.dirname(path)
             channel.send("saved", {**fields, "size": status.st_size, "mtime": status.st_mtime_ns, **extra})
 
     def finish_folder(self, folder: str, step: int | None = None, **extra: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import itertools
 import math
@@ -9,8 +10,9 @@ import time
 import weakref
 from typing import Any, Callable
 
-from . import devices, gradients, identity, rates
+from . import devices, gradients, identity, rates, replicas, waits
 from .channel import channel, settings
+from .feed import feed
 from .health import Health
 from .patching import FAILED, Call, Part
 from .readback import Numbers, Readback, snapshot
@@ -29,6 +31,8 @@ class Steps:
     def __init__(self) -> None:
         self.part = Part("steps")
         self.gradients = gradients.Gradients()
+        self.waits, self.replicas = waits.Waits(), replicas.Replicas()
+        self.thread: int | None = None  # the one that steps
         self.health = Health(settings.get("first_loss"))
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.step: int = settings.get("first_step") or 0
@@ -51,6 +55,9 @@ class Steps:
         self._unhook: Callable[[], None] | None = None
         self._restore_rates: Callable[[], None] | None = None
         self._ended: float | None = None
+        self._seconds: float | None = None
+        self._parameter: Any = None  # held only in a job of several ranks, and only within a step
+        self._has_peers = False
         self._nonfinite = self._skipped = 0
 
     # Losses
@@ -69,13 +76,18 @@ class Steps:
         if loss is not None and len(self._losses) < 65536:
             self._losses.append(loss)
         bad = isinstance(loss, float) and not math.isfinite(loss)
-        self.gradients.begin(self.step + (self._reported or not self._round), bad or self.health.is_bad)
+        self.gradients.begin(
+            self.step + (self._reported or not self._round), bad or self.health.is_bad, self.health.calm
+        )
         self.gradients.discard()
         self._loss_is_noted = True
         call.undo = self._leave_backward
+        self.waits.before_backward()
+        feed.on_backward()
 
     def _leave_backward(self) -> None:
         self._loss_is_noted = False
+        self.waits.leave()
         if self._unhook:
             self._unhook()
             self._unhook = None
@@ -161,6 +173,11 @@ class Steps:
                 self._submit()
             self._round_size, self._round, self._reported = len(self._round) or 1, set(), False
             self.step += 1
+            if self._has_peers and parameters[0] is not None:
+                self._parameter = parameters[0]
+                if not self.framework_steps:
+                    sample = self.replicas.part.run(self.replicas.weights, optimizer, self.step, self._seconds)
+                    self._values += sample or ()
             rate = snapshot(groups[0].get("lr"))
             if rate is not None:
                 self._values.append(("lr", rate if already_scaled else rate * rates.SCALE))
@@ -169,7 +186,7 @@ class Steps:
 
     def _first_step(self, optimizer: Any, parameter: Any) -> None:
         identity.announce()
-        self.has_stepped = True
+        self.has_stepped, self.thread, self._has_peers = True, _thread.get_ident(), identity.world_size() > 1
         built_with = getattr(optimizer, "defaults", {}).get("lr")
         if isinstance(built_with, float):
             channel.send("optimizer", {"lr": built_with})
@@ -205,11 +222,14 @@ class Steps:
     def _submit(self) -> None:
         now, fields = time.perf_counter(), self._fields
         fields["step"] = self.step
-        seconds = None if self._ended is None else now - self._ended
+        seconds = self._seconds = None if self._ended is None else now - self._ended
         if seconds:
             fields["seconds"] = seconds
             if self.data_seconds:
                 fields["data_seconds"] = self.data_seconds
+        if self._parameter is not None:
+            self.waits.part.run(self.waits.end_step, self._parameter, seconds or 0.0, fields)
+            self._parameter = None
         values, layers = self.gradients.finish(seconds)
         values += self._values
         self._values, self._fields, self._reported = [], {}, True
@@ -229,6 +249,8 @@ class Steps:
         for name in ("lr", "loss_scale"):
             if name in numbers:
                 fields[name] = numbers[name][0]
+        if "weights" in numbers:
+            fields["weights"] = math.hypot(*numbers["weights"])
         self._skipped += skipped
         self._nonfinite += not math.isfinite((loss or 0.0) + (norm or 0.0))
         if self._skipped or self._nonfinite:

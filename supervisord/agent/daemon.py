@@ -74,8 +74,8 @@ async def _serve(home: Home) -> None:
     context.later(0, catalog.built_in)  # so that the first restart does not wait for it
     context.later(0, catalog.categories)
     metrics.listen()
-    supervisor.adopt()
     telemetry.start()
+    supervisor.adopt()
     context.every(2, check_up)
     context.every(30, outbox.wake)
     routine = Routine(context, supervisor, outbox)

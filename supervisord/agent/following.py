@@ -1,9 +1,10 @@
 """One running attempt, as this agent follows it. All of it can be rebuilt from the spool and the database."""
 
 import logging
+import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from trainmedic.supervisord.recovery import ledger
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.recovery.situation import Outcome
+from trainmedic.supervisord.runner import layout, processes
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.spool import Spool
 from trainmedic.supervisord.store.models import Job
 from trainmedic.supervisord.watch import divergence
 from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.watch.rank import Record
+from trainmedic.supervisord.watch.rhythm import Rhythm
 
 _log = logging.getLogger(__name__)
 
@@ -33,34 +37,44 @@ class Following:
             self.previous and self.previous.category not in (None, "success") and not attempt.recovered
         )
         self.spool, self.seen = Spool(folder), Observation()
+        self._marker = f"{job.key}-{attempt.number}"
         self.reported: set[str] = set()
         self.is_concluding = self.is_warming = False
         self.devices: dict[str, str] = {}  # rank -> UUID, remembered because a dead rank holds none
         self.next_runner_check = 0.0
-        self.quiet_seconds = 0.0
-        self._progress: object = None
-        self._read_at = time.monotonic()
+        self.next_spy = 0.0
+        self.rhythm = Rhythm()
+        self.device_of_rank: dict[int, Device] = {}
+        self.devices_by_host: dict[str, Sequence[Device]] = {}
         self._reading = threading.Lock()
 
-    def read(self) -> None:
+    def add(self, records: Iterable[Record]) -> None:
         with self._reading:
-            for record in self.spool.records():
+            for record in records:
                 try:
                     self.seen.add(record)
                 except (LookupError, TypeError, ValueError):
                     _log.warning("job %s: skipped a malformed record", self.job_id)
+
+    def read(self) -> None:
+        self.add(self.spool.records())
+        with self._reading:
             output = self.spool.newest_output()
             self.seen.add_output(output.decode(errors="replace"), time.time())
-            now, progress = time.monotonic(), (self.seen.step, len(self.seen.files))
-            moved = progress != self._progress or (bool(output) and not self.seen.has_probe_steps)
-            # Only time that we watched counts, so that a suspended machine is no hang.
-            self.quiet_seconds = 0.0 if moved else self.quiet_seconds + min(now - self._read_at, 2.0)
-            self._progress, self._read_at = progress, now
+            busy = [rank for rank, device in self.device_of_rank.items() if device.values.get("utilization_ratio")]
+            self.rhythm.note(self.seen, time.monotonic(), bool(output), busy)
 
-    def note_devices(self, found: Sequence[Device]) -> None:
-        for rank in list(self.seen.ranks.values()) if found else ():
-            if device := devices.of_rank(found, rank.device, rank.pid):
-                self.devices[str(rank.number)] = device.uuid
+    def owns(self, pid: int) -> bool:
+        return processes.has_variable(pid, layout.MARKER, self._marker)
+
+    def note_devices(self, local: Sequence[Device]) -> None:
+        self.devices_by_host = {socket.gethostname(): local}
+        self.device_of_rank = {
+            rank.number: device
+            for rank in (list(self.seen.ranks.values()) if local else ())
+            if (device := devices.of_rank(local, rank.device, rank.pid))
+        }
+        self.devices |= {str(rank): device.uuid for rank, device in self.device_of_rank.items()}
 
     def checkpoints(self) -> list[Checkpoint]:
         with self._reading:

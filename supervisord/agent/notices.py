@@ -17,6 +17,7 @@ from trainmedic.supervisord.recovery.rules import RESTART
 from trainmedic.supervisord.recovery.situation import Decision, Outcome
 from trainmedic.supervisord.store.models import Job, Outgoing
 from trainmedic.supervisord.text import Text, duration, join, printable
+from trainmedic.supervisord.watch.finding import Finding
 
 
 def of_ending(
@@ -88,9 +89,9 @@ def of_recovery(context: Context, session: Session, job: Job, outcome: Outcome) 
     _send(context, session, job, "recovered", what, outcome)
 
 
-def of_finding(context: Context, session: Session, job: Job, kind: str, summary: Text, outcome: Outcome) -> None:
-    what = join([summary, Text("The job is still running.", "任务仍在运行。")])
-    _send(context, session, job, "warning", what, outcome, key=kind)
+def of_finding(context: Context, session: Session, job: Job, finding: Finding, outcome: Outcome) -> None:
+    what = join([finding.summary, Text("The job is still running.", "任务仍在运行。")])
+    _send(context, session, job, "warning", what, outcome, finding=finding)
 
 
 def _send(
@@ -102,7 +103,7 @@ def _send(
     outcome: Outcome,
     diagnosis: Diagnosis | None = None,
     more: Sequence[Text] = (),
-    key: str = "",
+    finding: Finding | None = None,
     plot: str | None = None,
 ) -> None:
     if (job.muted_until or 0) > time.time():
@@ -116,17 +117,20 @@ def _send(
     advice += [Text(f"trainmedic show {job.id}")] * (diagnosis is not None)
     about = {"id": str(job.id), "name": job.name, "host": socket.gethostname(), "attempt": number, "step": step}
     about |= {"category": diagnosis and diagnosis.category, "rank": diagnosis and diagnosis.rank}
+    about |= {"finding": finding.kind, "rank": finding.rank} if finding else {}
     for channel in config.channels:
         language = channel.language
         message = Message(
-            "-".join(filter(None, [job.key[:12], str(number), event, key])),
+            "-".join(filter(None, [job.key[:12], str(number), event, finding and finding.key.replace(" ", "-")])),
             event,
             time.time(),
             printable(mask(title.get(language))),
             language,
             printable(diagnosis.summary.get(language)) if diagnosis else "",
             [printable(detail.get(language)) for detail in (*details, *more)],
-            [evidence.text for evidence in diagnosis.evidence[:5]] if diagnosis else [],
+            [evidence.text for evidence in diagnosis.evidence[:5]]
+            if diagnosis
+            else list(finding.evidence if finding else ()),
             [printable(text.get(language)) for text in advice],
             _link(config.grafana_url, job),
             about,

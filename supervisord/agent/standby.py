@@ -11,7 +11,7 @@ from trainmedic.supervisord.home import Home
 from trainmedic.supervisord.recovery import warm
 from trainmedic.supervisord.store.models import Job
 from trainmedic.supervisord.text import Text
-from trainmedic.supervisord.watch.findings import Finding
+from trainmedic.supervisord.watch.finding import Finding
 
 
 def is_due(following: Following) -> bool:

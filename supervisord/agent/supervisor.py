@@ -1,7 +1,6 @@
 """Starting attempts, following them, and concluding them. Every step is safe to repeat after a crash."""
 
 import collections
-import dataclasses
 import logging
 import threading
 import time
@@ -12,16 +11,16 @@ from sqlalchemy import select
 
 from trainmedic.exporters.devices import Device
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import conclusion, history, launch, notices, standby
+from trainmedic.supervisord.agent import conclusion, history, launch, standby
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
+from trainmedic.supervisord.agent.watching import Watching
 from trainmedic.supervisord.checkpoints import shelf
 from trainmedic.supervisord.executors import local
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.store.database import find_job
-from trainmedic.supervisord.store.models import Finding, Job
-from trainmedic.supervisord.watch import findings, stops
+from trainmedic.supervisord.store.models import Job
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.05
@@ -32,6 +31,7 @@ _DRAIN_SECONDS = 60.0
 class Supervisor:
     def __init__(self, context: Context, outbox: Outbox, devices: Callable[[], Sequence[Device]]) -> None:
         self._context, self._outbox, self.devices = context, outbox, devices
+        self._watching = Watching(context, outbox)
         self.following: dict[int, Following] = {}  # the newest attempt of each job, until its metrics expire
         self._running: dict[int, Following] = {}
         self._locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
@@ -134,32 +134,18 @@ class Supervisor:
             following.next_runner_check = time.monotonic() + 1
             local.ensure_runner(following.spool.folder)
             following.note_devices(self.devices())
+            following.read()
+            self._watching.note_findings(following)
+            self._watching.note_stall(following)
         if following.stop:
             local.ask_to_stop(journal)
         following.read()
-        self._note_findings(following)
         if standby.is_due(following):
             unavailable = standby.start(self._context.home, self.load(following.job_id), following)
             if unavailable:
-                self._report(following, unavailable)
-        if not following.stop and (reason := self._reason_to_stop(following)):
+                self._watching.report(following, unavailable)
+        if not following.stop and (reason := self._watching.reason_to_stop(following)):
             self.stop(following.job_id, reason)
-
-    def _reason_to_stop(self, following: Following) -> dict[str, Any] | None:
-        spec, plan = following.spec, following.plan
-        # A script that finds its own checkpoint may rightly choose one that we do not know,
-        # and the probe may not see it read a format that it did not see written.
-        was_told = bool(plan.resume_arguments or plan.resume_in_framework)
-        must_read = plan.checkpoint if was_told and plan.checkpoint and plan.checkpoint.step is not None else None
-        reason = stops.reason_to_stop(following.seen, following.quiet_seconds, spec.hang_timeout, must_read)
-        if not reason or not (spec.alert_only or self._context.config.alert_only):
-            return reason
-        diagnosis = stops.diagnosis_of(reason, following.seen)
-        assert diagnosis
-        self._report(
-            following, findings.Finding(diagnosis.category, diagnosis.category, diagnosis.summary, alerts=True)
-        )
-        return None
 
     def stop(self, job_id: int, reason: dict[str, Any]) -> None:
         """The reason is stored first, so that our own SIGTERM is never taken for the cause."""
@@ -169,32 +155,6 @@ class Supervisor:
             following.stop = reason
             local.ask_to_stop(following.spool.journal())
 
-    def _note_findings(self, following: Following) -> None:
-        now = time.time()
-        for finding in findings.find(following.seen, following.plan, now - following.started):
-            self._report(following, finding)
-        previous, seconds = following.previous, now - following.started
-        if following.awaits_recovery and previous and findings.has_recovered(following.seen, previous, seconds):
-            with self._context.database.transaction() as session:
-                notices.of_recovery(self._context, session, find_job(session, following.job_id), following.outcome(now))
-            following.awaits_recovery = False
-            self._outbox.wake()
-
-    def _report(self, following: Following, found: findings.Finding) -> None:
-        if found.key in following.reported:
-            return
-        with self._context.database.transaction() as session:
-            job, now = find_job(session, following.job_id), time.time()
-            if not any((f.attempt, f.summary["key"]) == (following.number, found.key) for f in job.findings):
-                summary = {"key": found.key, **dataclasses.asdict(found.summary)}
-                job.findings.append(
-                    Finding(attempt=following.number, kind=found.kind, rank=found.rank, summary=summary, time=now)
-                )
-                if found.alerts:
-                    notices.of_finding(self._context, session, job, found.kind, found.summary, following.outcome(now))
-        following.reported.add(found.key)
-        self._outbox.wake()
-
     def _conclude(self, following: Following, ending: dict[str, Any]) -> None:
         context, job_id = self._context, following.job_id
         if self._running.get(job_id) is not following:
@@ -203,7 +163,7 @@ class Supervisor:
         if reached.event != "restart":
             local.stand_down(context.home.attempt(job_id, following.number + 1))
         following.awaits_recovery = False  # only a success shows that now
-        self._note_findings(following)
+        self._watching.note_findings(following)
         with context.database.transaction() as session:
             job = find_job(session, job_id)
             conclusion.record(context, session, job, ending, reached)

@@ -7,13 +7,13 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from trainmedic.exporters.devices import Device
+from trainmedic.exporters.devices import Device, visible_count
 from trainmedic.supervisord.agent import history
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.recovery import knobs, ledger, rules
 from trainmedic.supervisord.recovery.situation import Machine, Past, Situation
-from trainmedic.supervisord.spec import JobSpec, Shell
+from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.models import Job
 
 _LARGEST_DOCUMENT = 1 << 20
@@ -43,7 +43,7 @@ def situation(context: Context, job: Job, attempts: Sequence[Past], devices: Seq
         rules.for_cause(last.outcome.category or "", config.policy, spec.policy),
         unseen,
         knobs.collect(words, _documents(words, spec.cwd), shell.env, last.outcome.options, last.plan),
-        Machine(_free_port(), _visible(devices, shell), idle, (soft, hard)),
+        Machine(_free_port(), visible_count(devices, shell.env), idle, (soft, hard)),
     )
 
 
@@ -61,8 +61,3 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
-
-
-def _visible(devices: Sequence[Device], shell: Shell) -> int | None:
-    chosen = shell.env.get("CUDA_VISIBLE_DEVICES") or shell.env.get("ASCEND_RT_VISIBLE_DEVICES")
-    return min(len(devices), len(chosen.split(","))) if chosen else len(devices) or None

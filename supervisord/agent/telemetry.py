@@ -3,6 +3,7 @@
 import collections
 import os
 import socket
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.store.models import PENDING, REFUSED, Job
-from trainmedic.supervisord.watch.observation import Rank
+from trainmedic.supervisord.watch.rank import Rank
 
 _FROM_PROBE = {
     "rank_loss": "loss",
@@ -50,6 +51,11 @@ class Telemetry:
         self._readings: list[Reading[Any]] = [*self._vendors, self._memory, self._processes, self._disks]
 
     def start(self) -> None:
+        # The first job's devices are counted at once, but a driver that hangs must not keep the agent from starting.
+        for vendor in self._vendors:
+            first = threading.Thread(target=vendor.refresh, daemon=True)
+            first.start()
+            first.join(3)
         for reading in self._readings:
             self._context.every(10 if reading.name == "ascend" else 2, reading.refresh)
         self._context.every(60, self._jobs)

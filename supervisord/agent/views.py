@@ -60,6 +60,7 @@ def detail(home: Home, job: Job, following: Following | None, language: str, bri
         "next_attempt_at": next((_stamp(max(a.not_before, now)) for a in job.attempts if not a.started), None),
         "findings": [
             {"kind": f.kind, "rank": f.rank, "summary": f.summary[language] or f.summary["en"], "attempt": f.attempt}
+            | {"time": _stamp(f.time), "evidence": f.summary.get("evidence", []), "stacks": f.summary.get("stacks", [])}
             for f in job.findings
         ],
     }

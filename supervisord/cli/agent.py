@@ -1,5 +1,6 @@
 """`trainmedic agent`"""
 
+import gc
 import os
 import signal
 import time
@@ -17,8 +18,11 @@ _STOP_SECONDS = 10
 def run(arguments: Namespace) -> None:
     if arguments.detach and os.fork():
         os._exit(0)
+    gc.disable()  # collections take a fifth of the time that these imports do
     from trainmedic.supervisord.agent import daemon
 
+    gc.freeze()
+    gc.enable()
     daemon.run(Home.find(), arguments.detach)
 
 

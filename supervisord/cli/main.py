@@ -61,7 +61,7 @@ def _job_options(parser: Any) -> None:
     _resume_options(parser)
     add("--checkpoints", metavar="GLOB", help="where checkpoints appear, if not written by torch.save")
     add("--max-restarts", type=int, metavar="N", help="restarts in a row without new progress (default: 5)")
-    add("--hang-timeout", metavar="TIME", help="restart after this long without progress: 90, 10m, 2h")
+    add("--hang-timeout", metavar="TIME", help="restart after this long without progress (default: learnt)")
     for flag, key, value, text in (
         (
             "--allow-batch-change",
@@ -95,6 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
     logs.add_argument("-f", "--follow", action="store_true", help="go on printing until the job ends")
     logs.add_argument("--attempt", type=int, metavar="N", help="of this attempt (default: the newest)")
     logs.add_argument("--rank", type=int, metavar="R", help="only lines that name this rank; unmarked ones are 0's")
+    _command(top, "stacks", "stacks.stacks", "show where each rank stands, grouped", job=True)
     _command(top, "cancel", "jobs.cancel", "end a job with all its processes", job=True)
     restart = _command(top, "restart", "jobs.restart", "resume a job by hand, stopping it first if it runs", job=True)
     restart.add_argument("--lr-scale", type=float, metavar="X", help="multiply the learning rate in force by X")
@@ -107,6 +108,9 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("category", nargs="?", metavar="CATEGORY", help="leave it out to list them")
     for command in (diagnose, explain):
         command.add_argument("--lang", choices=("en", "zh"), help="default: the configuration's, or the locale's")
+    sends = "Sends a test message to each alert channel. Exits 1 if a check fails."
+    doctor = _command(top, "doctor", "doctor.doctor", "check this machine and a job's environment", sends)
+    doctor.add_argument("--python", metavar="PATH", help="the job's interpreter (default: the first on PATH)")
     _daemon_commands(top)
     _command(top, "demo", "demo.demo", "watch a real job diverge, be rolled back and finish")
     return parser

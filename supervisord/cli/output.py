@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from trainmedic.supervisord.text import printable
 
+_COLOURS = {"red": 31, "green": 32, "yellow": 33, "blue": 36, "bold": 1}
 _LABELS = {
     "en": ("Cause", "rank", "confidence", "Evidence", "Knock-on", "What to do"),
     "zh": ("原因", "rank", "置信度", "证据", "连带影响", "建议"),
@@ -28,6 +30,13 @@ def note(text: str) -> None:
     """Our own words go to stderr, which may be a terminal that has just been closed."""
     with contextlib.suppress(OSError):
         print(f"trainmedic: {text}", file=sys.stderr, flush=True)
+
+
+def paint(text: str, colour: str | None) -> str:
+    """Plain in a pipe, and under NO_COLOR."""
+    if not colour or not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
 
 
 def _width(text: str) -> int:

@@ -16,6 +16,7 @@ from trainmedic.supervisord.cli.client import Client
 from trainmedic.supervisord.cli.output import note, print_json
 from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.runner.layout import MARKER
+from trainmedic.supervisord.text import locale_language
 from trainmedic.supervisord.tomlfile import Table
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
@@ -80,10 +81,13 @@ def _submit(client: Client, arguments: Namespace) -> dict[str, Any]:
     umask = os.umask(0o077)
     os.umask(umask)
     limits = {f"RLIMIT_{name}": list(resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))) for name in _LIMITS}
-    shell = spec.Shell(env, umask, limits, sorted(os.sched_getaffinity(0)))
+    shell = spec.Shell(env, umask, limits, sorted(os.sched_getaffinity(0)), list(variables))
     options = {key: value for key, value in job.to_json().items() if value is not None}
     body = {"key": uuid.uuid4().hex, "job": options, "shell": dataclasses.asdict(shell)}
-    return dict(client.call("POST", "/jobs", body))
+    submitted = dict(client.call("POST", f"/jobs?language={locale_language()}", body))
+    for warning in submitted.get("warnings", ()):
+        note(f"warning: {warning}")
+    return submitted
 
 
 def submit(arguments: Namespace) -> None:

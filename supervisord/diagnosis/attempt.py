@@ -9,9 +9,10 @@ from trainmedic.supervisord.diagnosis import phrasing, ranks, verdict
 from trainmedic.supervisord.diagnosis.catalog import Signature
 from trainmedic.supervisord.diagnosis.model import Diagnosis, Evidence, Source, quote
 from trainmedic.supervisord.diagnosis.phrasing import plain
-from trainmedic.supervisord.text import Text
-from trainmedic.supervisord.watch import divergence
-from trainmedic.supervisord.watch.observation import Observation, Record
+from trainmedic.supervisord.text import Text, join
+from trainmedic.supervisord.watch import divergence, peers
+from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.watch.rank import Record
 
 _WAITING = ("comm_error", "collective_timeout")
 _NAN_BRINGS = ("unknown", "cuda_error", "native_crash", "comm_error")
@@ -72,6 +73,22 @@ def of_divergence(diverged: divergence.Divergence, seen: Observation, aftermath:
         )
     records = [record for record in (rank.last_calm or rank.first, rank.last_finite, rank.last) if record]
     evidence = [*dict.fromkeys(map(_describe, records)), *(aftermath.evidence[:1] if aftermath else ())]
+    if outlier := peers.outlier(seen):
+        number = outlier[0].number
+        whose = Text(
+            f"Rank {number}'s own gradient was far above the others'.", f"Rank {number} 自身的梯度远大于其他 rank。"
+        )
+        advice = Text(
+            f"Look at rank {number}'s data and device, not at the learning rate.",
+            f"请检查 rank {number} 的数据和设备，而不是学习率。",
+        )
+        fields = {
+            "rank": number,
+            "advice": (advice,),
+            "evidence": tuple(evidence),
+            "facts": {"bad_step": bad, "outlier": True},
+        }
+        return plain("divergence", "high", join([summary, whose]), **fields)
     return plain(
         "divergence",
         "high" if bad is not None or diverged.certain else "medium",

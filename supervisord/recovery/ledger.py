@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from trainmedic.supervisord.watch.observation import Record
+from trainmedic.supervisord.watch.rank import Record
 
 HEALTHY, UNSTABLE, POISONED, PARTIAL, CORRUPT = "healthy", "unstable", "poisoned", "partial", "corrupt"
 # Best first: with optimizer state; weights with a step count; weights alone; what the user started from.

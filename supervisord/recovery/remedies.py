@@ -55,6 +55,8 @@ def scale_rate(situation: Situation, plan: Plan, factor: float) -> Remedy:
 def _divergence(situation: Situation, plan: Plan) -> Remedy:
     last, rule = situation.last, situation.rule
     step = last.outcome.facts.get("bad_step")
+    if last.outcome.facts.get("outlier"):  # one rank's data or device, which a lower rate would only hide
+        return Remedy(plan)
     repeats = [past.outcome.facts for past in situation.attempts[-3:]]
     at_once = step is not None and step == last.outcome.first_step and not (last.plan.checkpoint or last.checkpoints)
     if at_once or (len(repeats) == 3 and all(f.get("sudden") and f.get("bad_step") == step for f in repeats)):

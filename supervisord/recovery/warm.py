@@ -6,7 +6,7 @@ from typing import Any
 
 from trainmedic.supervisord.recovery.plan import TORCH_LAUNCHERS
 from trainmedic.supervisord.text import Text
-from trainmedic.supervisord.watch.observation import Record
+from trainmedic.supervisord.watch.rank import Record
 
 
 def recipe(command: Sequence[str], cwd: str, program: str, hellos: Sequence[Record]) -> dict[str, Any] | Text:

@@ -9,10 +9,11 @@ import os
 import select
 import signal
 import subprocess
+import threading
 import time
 from typing import Any
 
-from . import layout, oom, processes, standby
+from . import layout, oom, processes, standby, vitals
 from .family import Family
 from .pipes import Pipes
 
@@ -64,12 +65,14 @@ class Runner:
         me = processes.look_up(os.getpid())
         assert me
         # Written before the job starts: whoever finds this entry adopts, and never starts a second copy.
-        self._record("runner", format=layout.FORMAT, boot=boot, pid=me.pid, started=me.started)
+        self._record("runner", format=layout.FORMAT, boot=boot, pid=me.pid, started=me.started, vitals=True)
         if earlier:
             self._family.adopt(journal.get("job"))
         elif not self._start():
             return
         self._pipes.start()
+        watched = (self._family.host, self._family.roots, lambda: self._pipes.last_step, self._pipes.add_pulse)
+        threading.Thread(target=vitals.report_for_ever, args=watched, daemon=True).start()
         self._follow()
         self._pipes.finish()
         code, oom_kills_now = self._family.exit_code, oom.kill_count()

@@ -8,6 +8,7 @@ import json
 import os
 import resource
 import signal
+import socket
 import subprocess
 import time
 from typing import Any
@@ -88,6 +89,14 @@ class Family:
                 resource.setrlimit(which, (ceiling if soft < 0 else min(soft, ceiling), ceiling))
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, self._launch["cpus"])
+
+    @property
+    def host(self) -> str:
+        return str(self._launch.get("host") or socket.gethostname())
+
+    def roots(self) -> set[int]:
+        """Pids that every member descends from, as far as that is known without a search."""
+        return {os.getpid()} if self._child else {pid for pid, _ in self._known}
 
     def members(self) -> list[Process]:
         among = processes.everyone()

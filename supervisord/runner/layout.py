@@ -13,7 +13,7 @@ LOCK = "runner.lock"
 JOURNAL = "runner.jsonl"
 OUTPUT_PIPE = "output.fifo"
 PROBE_PIPE = "probe.fifo"
-OUTPUT, STEPS, EVENTS = "output", "steps", "events"
+OUTPUT, STEPS, EVENTS, PULSES = STREAMS = "output", "steps", "events", "pulses"
 # In the environment of every process of an attempt, with a value that no other attempt has.
 MARKER = "TRAINMEDIC_ATTEMPT"
 

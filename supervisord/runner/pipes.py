@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import time
 
 from . import layout
 from .streams import Segments, Stream
 
 _SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python names only from 3.10
 _PIPE_BYTES = 1 << 20
-_STEP = b'{"type":"step"'
+_STREAM_OF = {b'{"type":"step"': layout.STEPS, b'{"type":"pulse': layout.PULSES}
 
 
 def _open(path: str) -> tuple[int, int]:
@@ -48,10 +49,11 @@ class Pipes:
         self.readable = [self._output]
         self._streams: dict[str, Stream] = {}
         self._partial_record = b""
+        self.last_step = 0.0
 
     def start(self) -> None:
         """Start the writing threads. Call it after the job has been forked."""
-        for name, count in ((layout.OUTPUT, 16), (layout.STEPS, 8), (layout.EVENTS, 4)):
+        for name, count in ((layout.OUTPUT, 16), (layout.STEPS, 8), (layout.EVENTS, 4), (layout.PULSES, 3)):
             self._streams[name] = Stream(Segments(self._folder, name, count))
 
     def discard_output(self) -> None:
@@ -63,10 +65,16 @@ class Pipes:
             self._streams[layout.OUTPUT].append(output)
         *records, partial = (self._partial_record + _take(self._probe)).split(b"\n")
         self._partial_record = partial[-_PIPE_BYTES:]
-        for name, are_steps in ((layout.EVENTS, False), (layout.STEPS, True)):
-            chosen = [record for record in records if record.startswith(_STEP) == are_steps]
-            if chosen:
-                self._streams[name].append(b"\n".join(chosen) + b"\n")
+        sorted_records: dict[str, list[bytes]] = {}
+        for record in records:
+            sorted_records.setdefault(_STREAM_OF.get(record[:14], layout.EVENTS), []).append(record)
+        for name, chosen in sorted(sorted_records.items()):
+            self._streams[name].append(b"\n".join(chosen) + b"\n")
+        if layout.STEPS in sorted_records:
+            self.last_step = time.monotonic()
+
+    def add_pulse(self, record: bytes) -> None:
+        self._streams[layout.PULSES].append(record)
 
     def finish(self) -> None:
         self.drain()

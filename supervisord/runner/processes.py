@@ -13,6 +13,7 @@ class Process(NamedTuple):
     started: int  # clock ticks after boot
     parent: int
     cpu_ticks: int
+    is_stopped: bool = False
 
 
 def boot_id() -> str:
@@ -33,7 +34,7 @@ def look_up(pid: int) -> Process | None:
     fields = _read(pid, "stat").rpartition(b")")[2].split()
     if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
         return None
-    return Process(pid, int(fields[19]), int(fields[1]), int(fields[11]) + int(fields[12]))
+    return Process(pid, int(fields[19]), int(fields[1]), int(fields[11]) + int(fields[12]), fields[0] in (b"T", b"t"))
 
 
 def is_alive(pid: int, started: int) -> bool:
@@ -41,9 +42,17 @@ def is_alive(pid: int, started: int) -> bool:
     return found is not None and found.started == started
 
 
+def pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
 def everyone() -> list[Process]:
-    found = (look_up(int(name)) for name in os.listdir("/proc") if name.isdigit())
-    return [process for process in found if process]
+    return [process for process in map(look_up, pids()) if process]
+
+
+def bytes_moved(pid: int) -> int:
+    """Read and written, by any means but a memory map or a socket's own calls."""
+    return sum(map(int, _read(pid, "io").split()[1:4:2]))
 
 
 def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:

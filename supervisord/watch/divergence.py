@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from trainmedic.supervisord.watch.observation import Observation, Rank, Record
+from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.watch.rank import Rank, Record
 
 _POISONED_STEPS = 5  # in a row whose non-finite gradients reached the weights
 _BAD_STEPS = 50  # in a row with a non-finite loss or norm, even if each was skipped
@@ -23,7 +24,7 @@ def _of(rank: Rank, certain: bool) -> Divergence:
 
 
 def _has_blown_up(last: Record) -> bool:
-    return bool(last.get("blown", 0) >= _BLOWN_STEPS)
+    return bool(last.get("blown", 0) >= _BLOWN_STEPS or last.get("wrecked"))
 
 
 def while_running(seen: Observation) -> Divergence | None:

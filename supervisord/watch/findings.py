@@ -1,28 +1,23 @@
 """What is worth saying about a running attempt, short of stopping it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from trainmedic.supervisord.masking import mask
 from trainmedic.supervisord.recovery import knobs
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.recovery.situation import Outcome
 from trainmedic.supervisord.text import Text, printable
+from trainmedic.supervisord.watch import peers, stacks, stall
+from trainmedic.supervisord.watch.finding import Finding
 from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.watch.rhythm import Rhythm
 
 _RECOVERY_STEPS = 10
 _RECOVERY_SECONDS = 300.0
 
 
-class Finding(NamedTuple):
-    key: str  # each is reported once per attempt
-    kind: str
-    summary: Text
-    rank: int | None = None
-    alerts: bool = False
-
-
 def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
+    yield from _unstable(seen)
     for part, error in list(seen.faults.items()):
         said = printable(mask(error))
         summary = Text(
@@ -55,6 +50,32 @@ def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
             "更低的学习率没有生效：探针无法作用于此任务的优化器。",
         )
         yield Finding("lr", "adjustment_not_applied", summary, alerts=True)
+
+
+def _unstable(seen: Observation) -> Iterator[Finding]:
+    warning = next((rank.climb.warning for rank in seen.stepping if rank.climb.warning), None)
+    if warning and not peers.outlier(seen):
+        calm, norm, step = warning["calm"], warning["norm"], warning["step"]
+        summary = Text(
+            f"The gradient norm has climbed from {calm['norm']:.3g} at step {calm['step']} to {norm:.3g} at "
+            f"step {step}, "
+            "and is still rising. The learning rate may be too high: `trainmedic restart JOB --lr-scale "
+            "0.5` halves it.",
+            f"梯度范数从第 {calm['step']} 步的 {calm['norm']:.3g} 升到第 {step} 步的 {norm:.3g}，且仍在上升。"
+            "学习率可能过高：可用 `trainmedic restart JOB --lr-scale 0.5` 将其减半。",
+        )
+        yield Finding("unstable", "unstable_gradients", summary, alerts=True)
+
+
+def of_stall(seen: Observation, rhythm: Rhythm) -> Finding | None:
+    return stall_now(seen, rhythm) if stall.is_worth_a_warning(seen, rhythm) else None
+
+
+def stall_now(seen: Observation, rhythm: Rhythm) -> Finding:
+    found = stall.explain(seen, rhythm)
+    return Finding(
+        f"stall {seen.step}", "stall", found.summary, found.rank, True, found.evidence, stacks.to_json(rhythm.ranks)
+    )
 
 
 def has_recovered(seen: Observation, previous: Outcome, seconds: float) -> bool:

@@ -3,68 +3,15 @@
 import collections
 import math
 import re
-from dataclasses import dataclass, field
-from typing import Any
 
 from trainmedic.exporters import progress
 from trainmedic.exporters.probe.health import Health
+from trainmedic.supervisord.watch.network import Network
+from trainmedic.supervisord.watch.rank import Rank, Record
+from trainmedic.supervisord.watch.series import Supply
 
-Record = dict[str, Any]
 _MOST_FILE_RECORDS = 20_000
-_PEAK_SECONDS, _PEAK_BUCKETS = 10, 7  # a maximum over the last 60 to 70 seconds
-_LASTING = (
-    *("loss", "lr", "seconds", "grad_norm", "local_grad_norm", "layers", "allocated", "reserved"),
-    *("loss_scale", "skipped_steps", "nonfinite_steps"),
-)
-
-
-@dataclass
-class Rank:
-    number: int
-    pid: int | None  # None for the stand-in that progress lines feed
-    since: float
-    hello: Record = field(default_factory=dict)
-    device: Record = field(default_factory=dict)
-    exit: Record | None = None
-    skipped_resume: bool = False  # it began to train without reading its checkpoint
-    first: Record = field(default_factory=dict)  # step records
-    last: Record = field(default_factory=dict)
-    last_calm: Record = field(default_factory=dict)
-    last_finite: Record = field(default_factory=dict)
-    values: Record = field(default_factory=dict)  # the newest of each, as some come only on sampled steps
-    _waited: float = 0.0
-    _spent: float = 0.0
-    _peaks: dict[int, dict[str, float]] = field(default_factory=dict)
-
-    def add_step(self, record: Record) -> None:
-        self.first, self.last = self.first or record, record
-        if "excursion" not in record:
-            self.last_calm = record
-        if "bad" not in record:
-            self.last_finite = record
-        for name in _LASTING:
-            if name in record:
-                self.note(name, record[name], record["time"])
-        if "data_seconds" in record or ("seconds" in record and self._waited):
-            self._waited = 0.9 * self._waited + record.get("data_seconds", 0.0)
-            self._spent = 0.9 * self._spent + record["seconds"]
-            self.values["data_wait"] = min(self._waited / self._spent, 1.0)
-        if record.get("type") == "step":
-            self.values.setdefault("skipped_steps", 0)
-            self.values.setdefault("nonfinite_steps", 0)
-
-    def note(self, name: str, value: Any, time: float) -> None:
-        self.values[name] = value
-        if name in ("loss", "grad_norm", "seconds") and not math.isnan(value):
-            bucket = int(time // _PEAK_SECONDS)
-            if bucket not in self._peaks:
-                self._peaks = {**{b: p for b, p in self._peaks.items() if b > bucket - _PEAK_BUCKETS}, bucket: {}}
-            self._peaks[bucket][name] = max(value, self._peaks[bucket].get(name, value))
-
-    def peak(self, name: str, now: float) -> float | None:
-        oldest = now // _PEAK_SECONDS - _PEAK_BUCKETS
-        recent = [peaks[name] for bucket, peaks in list(self._peaks.items()) if bucket > oldest and name in peaks]
-        return max(recent) if recent else self.values.get(name)
+_MOST_PULSES = 50_000
 
 
 class Observation:
@@ -77,7 +24,18 @@ class Observation:
         self.built_rate: float | None = None  # what the optimizer was constructed with
         self.exits: list[Record] = []  # in the order in which they happened
         self.has_probe_steps = False
+        self.saves = self.batches = self.reports = 0  # counts that show that something has happened
+        self.now = 0.0  # the time of the newest pulse or report
+        self.pulses: dict[tuple[str, int], Record] = {}  # the newest, by host and pid
+        self.vitals: dict[str, Record] = {}  # the runner's newest report, by host
+        self.joining: dict[str, dict[tuple[str, int], Record]] = {}  # those in a rendezvous of ranks, or of nodes
+        self.replicated_over: set[int] = set()  # the sizes of DDP's groups
+        self.network = Network()
+        self.shortages: dict[str, tuple[int, str, tuple[float, float, float]]] = {}  # resource -> rank, host, forecast
+        self._supplies: dict[tuple[str, object], tuple[object, Supply]] = {}
+        self._joined: set[str] = set()
         self._printed = Health()
+        self._printed_loss = 0.0
         self._partial_line = ""
         self._curve: list[tuple[int, float | None, float | None]] = []
         self._shards: dict[int, dict[int, float]] = {}
@@ -96,8 +54,26 @@ class Observation:
 
     def add(self, record: Record) -> None:
         kind = record.get("type")
-        if kind in ("saving", "saved", "renamed"):
+        if kind == "step" and record.get("rank") is not None:
+            if rank := self._rank(record):
+                self._add_to_rank(rank, record)
+        elif kind == "pulse":
+            self._add_pulse(record)
+        elif kind == "vitals":
+            self.vitals[record["host"]], self.now = record, record["time"]
+            self.reports += 1
+        elif kind in ("saving", "saved", "renamed"):
             self.files.append(record)
+            self.saves += 1
+        elif kind == "joining" and record["what"] not in self._joined:
+            self.joining.setdefault(record["what"], {})[record["host"], record["pid"]] = record
+        elif kind == "joined":
+            self.joining.pop(record["what"], None)
+            self._joined.add(record["what"])
+        elif kind == "replicated":
+            self.replicated_over.add(record["over"])
+        elif kind == "sockets":
+            self.network.add_unused(record["host"], record["adapters"])
         elif kind == "fault":
             self.faults.setdefault(record["part"], record["error"])
         elif kind == "applied":
@@ -108,6 +84,36 @@ class Observation:
             self.workers = max(self.workers, record["workers"])
         elif record.get("rank") is not None and (rank := self._rank(record)):
             self._add_to_rank(rank, record)
+
+    def _add_pulse(self, record: Record) -> None:
+        key = record["host"], record["pid"]
+        before = self.pulses.get(key, {})
+        is_spied = "cpu" not in record
+        self.pulses[key] = {**before, **record, "time": self.now} if is_spied else record
+        if len(self.pulses) > _MOST_PULSES:  # workers come and go
+            self.pulses = {key: pulse for key, pulse in self.pulses.items() if pulse["time"] > self.now - 60}
+        if is_spied:
+            return
+        self.now = record["time"]
+        self.batches += record.get("batches", 0) != before.get("batches", 0)
+        for resource, left in record.get("left", {}).items():
+            # The ranks of a host share all but their descriptors, so one of them speaks for it.
+            owner = key if resource == "files" else (record["host"], resource == "disk" and record["rank"])
+            speaker, supply = self._supplies.setdefault((resource, owner), (key, Supply()))
+            if speaker == key and resource not in self.shortages:
+                # Memory also goes to other programs, which mostly stop taking it within a minute.
+                is_ours = resource != "memory" or record["resident"] > before.get("resident", math.inf) + (2 << 20)
+                supply.add(record["time"], left, *(() if is_ours else (120,)))
+                if supply.forecast:
+                    self.shortages[resource] = record["rank"], record["host"], supply.forecast
+
+    def usage(self) -> dict[tuple[str, int], tuple[float, float]]:
+        """CPU seconds and bytes moved so far, by host and pid."""
+        alone = {key: (p["cpu"], p["io"]) for key, p in self.pulses.items() if key[0] not in self.vitals and "cpu" in p}
+        reports = self.vitals.items()
+        return alone | {
+            (host, int(pid)): row[:2] for host, report in reports for pid, row in report["processes"].items()
+        }
 
     def _rank(self, record: Record) -> Rank | None:
         """A later process takes a rank over, as after the launcher's own restart."""
@@ -146,6 +152,8 @@ class Observation:
             rank.skipped_resume = True
         elif record["type"] == "device":
             rank.device = record
+        elif record["type"] == "epoch":
+            rank.epochs.append(record)
 
     def _add_to_curve(self, rank: Rank) -> None:
         """Rank 0's history, ever thinner with age. It ends a few steps into a run of NaNs."""
@@ -169,13 +177,23 @@ class Observation:
         elif len(self._shards) > 4096:
             del self._shards[next(iter(self._shards))]
 
+    def _parse(self, line: str) -> progress.Progress | None:
+        """Trainer prints a NaN loss as 0. A real loss does not get there in one jump."""
+        numbers = progress.parse(line)
+        if numbers and numbers.loss == 0 and self._printed_loss > 0.05 and "'loss':" in line and not numbers.grad_norm:
+            return numbers._replace(loss=math.nan, grad_norm=None)
+        if numbers and numbers.loss:
+            self._printed_loss = numbers.loss
+        return numbers
+
     def add_output(self, text: str, time: float) -> None:
         """Without a probe, progress lines stand in for rank 0."""
+        self.network.add_output(text)
         if self.has_probe_steps:
             return
         *lines, rest = re.split(r"[\r\n]", self._partial_line + text)
         self._partial_line = rest[-2000:]
-        for numbers in filter(None, (progress.parse(line[-2000:]) for line in lines)):
+        for numbers in filter(None, (self._parse(line[-2000:]) for line in lines)):
             rank = self.ranks.setdefault(0, Rank(0, None, time))
             if numbers.step is not None and numbers.step == rank.last.get("step") and numbers.loss is None:
                 continue

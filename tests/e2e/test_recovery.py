@@ -145,7 +145,7 @@ def test_the_same_cause_with_no_progress_gives_up(medic):
 def test_back_off_outlasts_the_agent_and_the_budget_ends_it(medic):
     script = "echo >> n; if [ $(($(wc -l < n) % 2)) = 0 ]; then kill -9 $$; else kill -HUP $$; fi"
     job = medic.submit("sh", "-c", script, options=["--max-restarts", "3"])
-    until(lambda: len(medic.json("show", job)["attempts"]) >= 2)
+    until(lambda: len(medic.job(job)["attempts"]) >= 2)
     medic.kill_agent()
     attempts = medic.finish(job, "failed")["attempts"]
     assert [attempt["decision"]["delay_seconds"] for attempt in attempts] == [0, 2, 4, 0]
@@ -156,8 +156,8 @@ def test_back_off_outlasts_the_agent_and_the_budget_ends_it(medic):
 def test_cancel_during_back_off(medic):
     medic.configure("[policy.default]\nbackoff = 300")
     job = medic.submit("sh", "-c", "[ -e again ] && kill -9 $$; touch again; kill -HUP $$")
-    until(lambda: causes(medic.json("show", job)) == ["sighup", "killed"])
-    assert medic.json("show", job)["state"] == "restarting"
+    until(lambda: causes(medic.job(job)) == ["sighup", "killed"])
+    assert medic.job(job)["state"] == "restarting"
     medic("cancel", job)
     assert len(medic.finish(job, "cancelled")["attempts"]) == 2
 
@@ -202,10 +202,10 @@ def test_a_faulty_gpu_is_left_for_an_idle_one_once_its_memory_has_drained(medic,
     (gpus / "empty").touch()
     job = medic.submit("python", "train.py", "--hold", "24", "--fault", "ecc:25:1", options=RESUME)
     (gpus / "pids").write_text(f"0 {held(medic)['pid']}\n")
-    until(lambda: medic.json("show", job)["ranks"][0]["gpu"])
+    until(lambda: medic.job(job)["ranks"][0]["gpu"])
     release(medic)
-    until(lambda: causes(medic.json("show", job)) == ["gpu_hardware"])
-    assert medic.json("show", job)["state"] == "restarting"
+    until(lambda: causes(medic.job(job)) == ["gpu_hardware"])
+    assert medic.job(job)["state"] == "restarting"
     (gpus / "pids").unlink()
     assert medic.finish(job)["attempts"][1]["adjustments"]["variables"] == {
         "CUDA_VISIBLE_DEVICES": "GPU-00000000-0000-0000-0000-000000000001"
@@ -218,7 +218,7 @@ def test_a_restart_waits_until_the_disk_takes_writes(medic):
     blocker = medic.work / f".trainmedic-trial-{medic.agent_pid}"  # root can write anywhere but over a folder
     blocker.mkdir()
     job = medic.submit("sh", "-c", script)
-    until(lambda: causes(medic.json("show", job)) == ["storage"])
+    until(lambda: causes(medic.job(job)) == ["storage"])
     medic("wait", job, "--timeout", "1", status=124)
     blocker.rmdir()
     assert causes(medic.finish(job)) == ["storage", "success"]

@@ -73,5 +73,5 @@ def test_a_script_that_sets_variables_first_is_told_why_not(medic):
     script = medic.work / "train.py"
     script.write_text(script.read_text().replace("import time", "import time; os.environ['MKL_NUM_THREADS'] = '1'"))
     job = medic.submit("python", "train.py", "--hold", "5", options=STANDBY)
-    (finding,) = until(lambda: medic.json("show", job)["findings"])
+    (finding,) = until(lambda: medic.job(job)["findings"])
     assert "sets variables" in finding["summary"]

@@ -115,7 +115,7 @@ def test_ranks_of_a_killed_launcher_are_gone_before_the_restart(medic):
     job = medic.submit(*TORCHRUN, "train.py", "--hold", "5", "--save", "no")
     first = [held(medic, rank) for rank in (0, 1)]
     os.kill(first[0]["parent"], signal.SIGKILL)
-    until(lambda: len(medic.json("show", job)["attempts"]) == 2)
+    until(lambda: len(medic.job(job)["attempts"]) == 2)
     assert not any(is_alive(rank["pid"]) for rank in first)
     release(medic)
     assert causes(medic.finish(job)) == ["killed", "success"]

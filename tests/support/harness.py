@@ -15,8 +15,12 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from trainmedic.supervisord.cli.client import Client, NoAgentError
+from trainmedic.supervisord.home import Home
+
 ROOT = Path(__file__).resolve().parents[2]
 JOBS = Path(__file__).parent / "jobs"
+SITE = Path(__file__).parent / "site"
 BIN = Path(sys.executable).parent
 TORCHRUN = [str(BIN / "torchrun"), "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
 RESUME = ["--resume-with", "--resume {checkpoint}"]
@@ -75,6 +79,7 @@ class Medic:
         self.env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         self.env |= {"TRAINMEDIC_HOME": str(self.home), "TRAINMEDIC_LANG": "en", "OMP_NUM_THREADS": "1"}
         self.env |= {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+        self.env["PYTHONPATH"] = str(SITE)
         self.configure("")
 
     def configure(self, text, listen="127.0.0.1:0", metrics=""):
@@ -103,12 +108,17 @@ class Medic:
     def json(self, *words):
         return json.loads(self(*words, "--json").stdout)
 
+    def job(self, job):
+        """As `show --json` has it, without the cost of a process."""
+        with contextlib.suppress(NoAgentError):
+            return Client(Home(self.home, self.home / "config.toml")).ask("GET", f"/jobs/{job}?language=en")
+        return self.json("show", job)
+
     def submit(self, *command, options=()):
         return self("submit", *options, "--", *command).stdout.strip()
 
     def finish(self, job, state="succeeded"):
-        self("wait", job, "--timeout", PATIENCE, status=None)
-        found = self.json("show", job)
+        found = until(lambda: (got := self.job(job))["ended"] and got, f"job {job} to end")
         assert found["state"] == state, self("show", job).stdout + self("logs", job, errors="replace").stdout[-3000:]
         return found
 

@@ -18,6 +18,7 @@ static const char *file(const char *name) {
 static int is_set(const char *name) { return access(file(name), F_OK) == 0; }
 
 int nvmlInitWithFlags(unsigned flags) { return OK; }
+int nvmlSystemGetCudaDriverVersion(int *version) { *version = 12040; return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) {
   while (is_set("stall")) usleep(20000);
   *count = 2;

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import threading
 
-from support.harness import BIN, JOBS, PATIENCE
+from support.harness import BIN, JOBS, PATIENCE, SITE
 from trainmedic.supervisord.executors import local
 from trainmedic.supervisord.runner import layout
 
@@ -16,7 +16,7 @@ def probed(folder, command, env=None, **settings):
     os.mkfifo(pipe)
     local.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(pipe), **settings}, {})
     variables = {"PATH": f"{BIN}:{os.environ['PATH']}", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    variables |= {"PYTHONPATH": f"{local.site_folder(folder)}:{JOBS}", "CUDA_VISIBLE_DEVICES": "", **(env or {})}
+    variables |= {"PYTHONPATH": f"{local.site_folder(folder)}:{JOBS}:{SITE}", "CUDA_VISIBLE_DEVICES": "", **(env or {})}
     held_open, data = os.open(pipe, os.O_RDWR), []
     with open(pipe, "rb") as reader:
         thread = threading.Thread(target=lambda: data.append(reader.read()), daemon=True)

@@ -47,8 +47,19 @@ def test_the_safe_step_is_from_before_the_norm_had_tripled(seed, onset, growth, 
         [*calm(100), *[(2.0, math.inf)] * 6, *calm(50)],
         calm(100) + calm(300, level=200),
         [(loss - 50, norm) for loss, norm in calm(100)],
+        [(9, 1), *calm(100), *[(3000 * 0.99**i, 300 * 0.99**i) for i in range(800)]],
     ],
-    ids=["noisy", "spike", "fp16 start", "skipped NaNs", "no labels", "cleaned gradients", "new phase", "negative"],
+    ids=[
+        "noisy",
+        "spike",
+        "fp16 start",
+        "skipped NaNs",
+        "no labels",
+        "cleaned gradients",
+        "new phase",
+        "negative",
+        "new loss",
+    ],
 )
 def test_healthy_training_is_left_alone(samples):
     seen, stopped = watch(samples)
@@ -61,3 +72,9 @@ def test_a_blow_up_that_stays_finite():
     seen, stopped = watch(calm(50) + [(1e9, 1e7)] * 25)
     assert stopped
     assert 45 <= divergence.last_safe(seen)[0] < 50
+
+
+@pytest.mark.parametrize(("steps", "is_stopped"), [(5, True), (2000, False)], ids=["wreck", "a value loss grows"])
+def test_a_loss_that_leaps_and_stays_is_a_blow_up_and_one_that_grows_slowly_is_not(steps, is_stopped):
+    rise = [(2 * 2000 ** (i / steps), 50 ** (i / steps)) for i in range(steps)]
+    assert watch([(9, 1), *calm(100), *rise, *[(4000, 50)] * 150])[1] == is_stopped

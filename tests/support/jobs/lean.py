@@ -17,5 +17,6 @@ if "torch._dynamo" not in sys.modules:  # optimizers and DDP load the compiler o
     compiler = sys.modules["torch._dynamo"] = torch._dynamo = types.ModuleType("torch._dynamo")
     compiler.disable, compiler.graph_break = lambda function, *_, **__: function, _nothing
     compiler.utils = types.SimpleNamespace(get_optimize_ddp_mode=_nothing)
+    compiler.trace_rules = types.SimpleNamespace(clear_lru_cache=_nothing)
 gc.freeze()
 gc.enable()

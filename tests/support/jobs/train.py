@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 sys.path.append(os.path.dirname(os.path.abspath(__file__)))  # for python -I
-from lean import torch  # noqa: E402
+from lean import torch
 
 dist = torch.distributed
 

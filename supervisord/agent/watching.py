@@ -1,0 +1,80 @@
+"""What the agent makes of a running attempt: findings to report, and reasons to stop it."""
+
+import dataclasses
+import time
+from typing import Any
+
+from trainmedic.supervisord.agent import notices, stacks
+from trainmedic.supervisord.agent.context import Context
+from trainmedic.supervisord.agent.following import Following
+from trainmedic.supervisord.agent.outbox import Outbox
+from trainmedic.supervisord.store import models
+from trainmedic.supervisord.store.database import find_job
+from trainmedic.supervisord.watch import findings, machine, peers, stops
+from trainmedic.supervisord.watch.finding import Finding
+
+_SPY_AFTER_SECONDS, _SPY_SECONDS = 5.0, 8.0
+_MOST_STALLS = 10  # for one attempt
+
+
+class Watching:
+    def __init__(self, context: Context, outbox: Outbox) -> None:
+        self._context, self._outbox = context, outbox
+
+    def note_findings(self, following: Following) -> None:
+        seen, now = following.seen, time.time()
+        previous, seconds = following.previous, now - following.started
+        for finding in (
+            *findings.find(seen, following.plan, seconds),
+            *peers.find(seen, following.device_of_rank),
+            *machine.find(seen, following.devices_by_host),
+        ):
+            self.report(following, finding)
+        if following.awaits_recovery and previous and findings.has_recovered(seen, previous, seconds):
+            with self._context.database.transaction() as session:
+                notices.of_recovery(self._context, session, find_job(session, following.job_id), following.outcome(now))
+            following.awaits_recovery = False
+            self._outbox.wake()
+
+    def note_stall(self, following: Following) -> None:
+        rhythm, now = following.rhythm, time.monotonic()
+        may_train = following.seen.ranks or following.seen.pulses
+        if may_train and rhythm.quiet > _SPY_AFTER_SECONDS and now > following.next_spy:
+            following.next_spy = now + _SPY_SECONDS
+            self._context.later(0, stacks.fill_in, following)
+        is_new = sum(key.startswith("stall") for key in following.reported) < _MOST_STALLS
+        if is_new and (finding := findings.of_stall(following.seen, rhythm)):
+            self.report(following, finding)
+
+    def reason_to_stop(self, following: Following) -> dict[str, Any] | None:
+        spec, plan, seen = following.spec, following.plan, following.seen
+        # A script that finds its own checkpoint may rightly choose one that we do not know,
+        # and the probe may not see it read a format that it did not see written.
+        was_told = bool(plan.resume_arguments or plan.resume_in_framework)
+        must_read = plan.checkpoint if was_told and plan.checkpoint and plan.checkpoint.step is not None else None
+        reason = stops.reason_to_stop(seen, following.rhythm, spec.hang_timeout, must_read)
+        only_alerts = spec.alert_only or self._context.config.alert_only
+        if reason and reason["reason"] == stops.HANG:  # the restart's own alert says it all
+            self.report(following, findings.stall_now(seen, following.rhythm)._replace(alerts=only_alerts))
+        elif reason and only_alerts and (diagnosis := stops.diagnosis_of(reason, seen)):
+            self.report(following, Finding(diagnosis.category, diagnosis.category, diagnosis.summary, alerts=True))
+        return None if only_alerts else reason
+
+    def report(self, following: Following, found: Finding) -> None:
+        if found.key in following.reported:
+            return
+        with self._context.database.transaction() as session:
+            job, now = find_job(session, following.job_id), time.time()
+            earlier = [finding.attempt for finding in job.findings if finding.summary["key"] == found.key]
+            if following.number not in earlier:
+                summary = {"key": found.key, **dataclasses.asdict(found.summary)}
+                summary |= {"evidence": list(found.evidence), "stacks": list(found.stacks)}
+                job.findings.append(
+                    models.Finding(
+                        attempt=following.number, kind=found.kind, rank=found.rank, summary=summary, time=now
+                    )
+                )
+                if found.alerts and (found.kind == "stall" or not earlier):  # a restart has the same set-up
+                    notices.of_finding(self._context, session, job, found, following.outcome(now))
+        following.reported.add(found.key)
+        self._outbox.wake()

@@ -1,0 +1,34 @@
+"""While no step comes, what each of the job's processes is doing: computing, reading, or stopped."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Callable
+
+from . import processes
+from .processes import Process
+
+SECONDS = 2.0
+
+
+def report_for_ever(
+    host: str, known: Callable[[], set[int]], last_step: Callable[[], float], write: Callable[[bytes], None]
+) -> None:
+    """On a thread: reading /proc can wait for as long as a process is stuck in the kernel."""
+    strangers: set[int] = set()
+    while True:
+        time.sleep(SECONDS)
+        if time.monotonic() < last_step() + SECONDS:
+            continue
+        pids, roots = processes.pids(), known()
+        found = [process for process in map(processes.look_up, (pids - strangers) | roots) if process]
+        members: list[Process] = [p for p in found if p.pid in roots] + processes.descendants(roots, found)
+        strangers = pids - {process.pid for process in members}
+        rows = {
+            p.pid: [p.cpu_ticks / os.sysconf("SC_CLK_TCK"), processes.bytes_moved(p.pid), p.is_stopped]
+            for p in members
+            if p.pid != os.getpid()
+        }
+        write(json.dumps({"type": "vitals", "host": host, "time": time.time(), "processes": rows}).encode() + b"\n")

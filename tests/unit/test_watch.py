@@ -1,0 +1,150 @@
+"""The watch's judgements, with the clock passed in."""
+
+import pytest
+
+from trainmedic.exporters.devices import Device
+from trainmedic.exporters.probe import resources, stack
+from trainmedic.supervisord.doctor import checks
+from trainmedic.supervisord.watch import divergence, machine, peers, stall
+from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.watch.rhythm import Rhythm
+
+SITE = "/env/lib/python3.11/site-packages/"
+COLLECTIVE = [(f"{SITE}torch/distributed/distributed_c10d.py", 9, "all_reduce"), ("/job/train.py", 40, "<module>")]
+OWN = [("/job/dataset.py", 88, "read")]
+
+
+class Job:
+    def __init__(self, step_seconds=0.1, ranks=2):
+        self.seen, self.rhythm, self.now, self.step, self.ranks = Observation(), Rhythm(), 0.0, 0, range(ranks)
+        for rank in self.ranks:
+            self.send(rank, "hello", world_size=ranks)
+        self.train(step_seconds)
+
+    def send(self, rank, kind, **fields):
+        self.seen.add({"type": kind, "rank": rank, "pid": 10 + rank, "time": self.now, "host": "a", **fields})
+
+    def train(self, seconds, fields=lambda rank: {}):
+        for _ in range(20):
+            self.now, self.step = self.now + seconds, self.step + 1
+            for rank in self.ranks:
+                self.send(rank, "step", step=self.step, seconds=seconds, **fields(rank))
+            self.rhythm.note(self.seen, self.now, False)
+
+    def pause(self, seconds, frames=lambda now: OWN, cpu=0, io=0, stopped=False, timeout=None, output=False):
+        """Rank 0 spins in NCCL. Returns after how long the warning came, and the stop."""
+        began, warned, hung = self.now, None, None
+        while self.now < began + seconds:
+            self.now += 2
+            for rank, theirs in ((0, COLLECTIVE), (1, frames(self.now))):
+                self.send(rank, "pulse", stack=stack.compact(theirs), cpu=0, io=0)
+            rows = {"10": [self.now, 0, stopped], "11": [cpu * self.now, io * self.now, stopped]}
+            self.send(0, "vitals", processes=rows)
+            self.rhythm.note(self.seen, self.now, output)
+            warned = warned or (stall.is_worth_a_warning(self.seen, self.rhythm) and self.now - began)
+            hung = hung or (stall.is_hung(self.seen, self.rhythm, timeout) and self.now - began)
+        return warned and round(warned), hung and round(hung)
+
+
+@pytest.mark.parametrize(
+    ("pause", "warned", "hung"),
+    [
+        ({}, 26, 300),
+        ({"frames": lambda now: COLLECTIVE, "cpu": 1}, 26, 90),
+        ({"cpu": 1}, 40, False),
+        ({"cpu": 1, "timeout": 120}, 40, 122),
+        ({"cpu": 1, "frames": lambda now: [("/job/prepare.py", int(now) % 14, "f")]}, False, False),
+        ({"cpu": 1, "frames": lambda now: [(f"{SITE}torch/_inductor/codecache.py", 1, "f"), *OWN]}, False, False),
+        ({"io": 1e6}, False, False),
+        ({"output": True}, False, False),
+        ({"stopped": True, "timeout": 10}, False, False),
+        ({"frames": lambda now: [("/usr/lib/python3.11/pdb.py", 1, "f"), *OWN]}, 26, False),
+    ],
+    ids=str,
+)
+def test_only_a_pause_in_which_nothing_moves_is_a_hang(pause, warned, hung):
+    assert Job().pause(800, **pause) == (warned, hung)
+
+
+def test_the_rhythm_is_learnt():
+    assert Job(step_seconds=60).pause(700) == (180, 600)
+    job = Job()
+    assert job.pause(200) == (26, False)
+    job.train(0.1)
+    assert job.pause(1100) == (400, 1000)
+
+
+def test_a_machine_that_slept_is_no_hang():
+    job = Job()
+    job.now += 86400
+    assert job.pause(10, timeout=60) == (False, False)
+
+
+def test_a_slow_rank_is_blamed_on_its_throttled_device():
+    job = Job(ranks=4)
+    for _ in range(2):
+        job.train(1.0, lambda rank: {"own_seconds": 0.7 if rank == 2 else 0.3})
+    (finding,) = peers.find(job.seen, {2: Device(5, "u", "", "cuda", throttled={"hw_thermal": True})})
+    assert (finding.kind, finding.rank) == ("straggler", 2)
+    assert "400 ms" in finding.summary.en
+    assert "GPU 5 is throttled (hw_thermal)" in finding.summary.en
+
+
+@pytest.mark.parametrize("resource", ["memory", "shm", "disk", "files"])
+@pytest.mark.parametrize(
+    ("used", "is_found"),
+    [
+        (lambda t: 1e7 * t, True),
+        (lambda t: 1e9 * (t > 50), False),
+        (lambda t: 1e9 * (1 - 0.8**t), False),
+        (lambda t: t, False),
+    ],
+    ids=["leak", "one save", "a cache fills", "a trickle"],
+)
+def test_only_steady_use_is_forecast_to_run_out(resource, used, is_found):
+    job = Job()
+    for job.now in range(0, 200, 2):
+        job.send(0, "pulse", stack=[], cpu=0, io=0, resident=used(job.now), left={resource: 1e10 - used(job.now)})
+    assert [finding.kind for finding in machine.find(job.seen, {})] == [f"{resource}_running_out"] * is_found
+
+
+@pytest.mark.parametrize(("losses", "is_stopped"), [([2.3, 2.9], True), ([2.3, 0.1, 0.001], False)])
+def test_a_trainer_that_prints_a_loss_of_zero_for_ever(losses, is_stopped):
+    seen = Observation()
+    for loss in losses + [0.0] * 10:
+        seen.add_output(f"{{'loss': {loss}, 'learning_rate': 0.001, 'epoch': 0.5}}\n", 1.0)
+    assert bool(divergence.while_running(seen)) == is_stopped
+
+
+def test_sockets_on_one_node_are_no_finding():
+    job = Job()
+    job.seen.add_output("NCCL INFO NET/IB : No device found.\nNCCL INFO Using network Socket\nNCCL INFO nNodes 1\n", 1)
+    assert not list(machine.find(job.seen, {}))
+
+
+def test_an_active_adapter_that_the_rank_has_not_opened(tmp_path, monkeypatch):
+    for adapter, state in (("mlx5_0", "4: ACTIVE"), ("mlx5_1", "1: DOWN")):
+        (tmp_path / adapter / "ports/1").mkdir(parents=True)
+        (tmp_path / adapter / "ports/1/state").write_text(state)
+    monkeypatch.setattr(resources, "PORTS", f"{tmp_path}/*/ports/*/state")
+    assert resources.unused_adapters() == ["mlx5_0"]
+    with (tmp_path / "infiniband-uverbs0").open("w"):
+        assert resources.unused_adapters() == []
+
+
+@pytest.mark.parametrize(
+    ("facts", "said"),
+    [
+        ({"cuda": "13.0", "devices": 0}, "needs CUDA 13.0"),
+        ({"cuda": "12.1", "devices": 0}, "sees no GPU"),
+        ({"cuda": "12.1", "devices": 1, "capability": [12, 0], "built_for": ["sm_80", "sm_90a"]}, "no kernels"),
+        ({"cuda": "12.8", "devices": 1, "capability": [8, 9], "built_for": ["sm_86", "sm_120"]}, "1 GPUs are seen"),
+    ],
+)
+def test_driver_against_cuda_against_torch(facts, said):
+    assert said in checks.of_cuda({"torch": "2", **facts}, "12.4", [Device(0, "u", "", "cuda")]).detail
+
+
+def test_gcc_against_nvcc_against_torch():
+    gcc, nvcc = checks.of_compilers({"cuda": "12.1"}, "13.2.0", "11.8")
+    assert ("CC=gcc-11" in gcc.fix, "CUDA 12.1" in nvcc.fix) == (True, True)
