@@ -16,7 +16,7 @@ import threading
 import time
 from pathlib import Path
 
-from trainmedic.supervisord.executors import local
+from trainmedic.supervisord.executors import runtime
 
 JOB = """
 import sys, time, torch
@@ -86,9 +86,9 @@ def main() -> None:
                     os.read(pipe, 1 << 20)
 
         threading.Thread(target=drain, daemon=True).start()
-        local.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(folder / "pipe")}, {})
+        runtime.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(folder / "pipe")}, {})
         plain = {**os.environ, "OMP_NUM_THREADS": "1"}
-        probed = {**plain, "PYTHONPATH": str(local.site_folder(folder))}
+        probed = {**plain, "PYTHONPATH": str(runtime.site_folder(folder))}
         added = statistics.median(start_up(probed) - start_up(plain) for _ in range(40))
         print(f"{'interpreter start-up':28} +{added * 1e3:.1f} ms")
         for case, shape in CASES.items():

@@ -1,5 +1,7 @@
 """Ascend NPUs, through the table that `npu-smi info` prints."""
 
+from __future__ import annotations
+
 import re
 import shutil
 import subprocess

@@ -1,5 +1,7 @@
 """What every vendor's device reader returns, and which device a rank is on."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,14 +25,39 @@ class Device:
         most = (1 if self.kind == "cuda" else 4) << 30
         return bool(self.values.get("up")) and not self.processes and self.values.get("memory_used_bytes", 0) < most
 
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Device:
+        numbered = {name: {int(key): value for key, value in values[name].items()} for name in ("xids", "processes")}
+        return cls(**{**values, **numbered})
+
 
 class NoDevicesError(Exception):
     """This vendor's driver is not on this machine, which is no failure."""
 
 
+def _chosen(env: Mapping[str, str]) -> list[str]:
+    return (env.get("CUDA_VISIBLE_DEVICES") or env.get("ASCEND_RT_VISIBLE_DEVICES") or "").replace(",", " ").split()
+
+
 def visible_count(devices: Sequence[Device], env: Mapping[str, str]) -> int | None:
-    chosen = env.get("CUDA_VISIBLE_DEVICES") or env.get("ASCEND_RT_VISIBLE_DEVICES")
-    return (min(len(devices), len(chosen.split(","))) if chosen else len(devices)) or None
+    return min(len(devices), len(_chosen(env) or devices)) or None
+
+
+def named(devices: Sequence[Device], name: str) -> list[Device]:
+    """By index, or by the start of a UUID."""
+    return [d for d in devices if (name == str(d.index) if name.isdecimal() else name and d.uuid.startswith(name))]
+
+
+def visible(devices: Sequence[Device], env: Mapping[str, str]) -> list[Device]:
+    return [device for name in _chosen(env) for device in named(devices, name)] if _chosen(env) else list(devices)
+
+
+def variables_for(devices: Sequence[Device]) -> dict[str, str]:
+    """Indexes, as many scripts parse them. They are NVML's only if CUDA is told to count as NVML does."""
+    indexes = ",".join(str(device.index) for device in devices)
+    if devices[0].kind == "npu":
+        return {"ASCEND_RT_VISIBLE_DEVICES": indexes}
+    return {"CUDA_VISIBLE_DEVICES": indexes, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def of_rank(devices: Sequence[Device], claim: Mapping[str, Any], pid: int | None) -> Device | None:

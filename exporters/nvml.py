@@ -1,5 +1,7 @@
 """NVIDIA GPUs, through NVML."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 from collections.abc import Callable

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import os
 import re
+import shlex
 import urllib.parse
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,13 @@ _NOT_A_URL = "url must be a whole address that starts with https:// or http://."
 
 
 @dataclass(frozen=True)
+class SshSettings:
+    command: tuple[str, ...] = ("ssh",)
+    python: str = "python3"
+    folder: str = "~/.local/state/trainmedic-runs"
+
+
+@dataclass(frozen=True)
 class Config:
     listen: tuple[str, int] | None = ("127.0.0.1", 9477)
     keep_finished_seconds: float = 300
@@ -34,6 +42,10 @@ class Config:
     heartbeat_url: str | None = None
     heartbeat_seconds: float = 60
     digest_at: datetime.time | None = None
+    ssh: SshSettings = SshSettings()
+    database_url: str | None = None
+    keep_logs_days: float = 30
+    keep_jobs_days: float = 365
 
 
 def load(path: Path) -> Config:
@@ -51,6 +63,9 @@ def load(path: Path) -> Config:
             "alerts": tables,
             "signatures": tables,
             "policy": dict,
+            "ssh": dict,
+            "database": dict,
+            "retention": dict,
         }
     )
     language = top.choice("language", LANGUAGES) if "language" in top.values else None
@@ -65,7 +80,15 @@ def load(path: Path) -> Config:
     heartbeat_url = _secret(heartbeat, "url")
     if heartbeat_url and not is_url(heartbeat_url):
         heartbeat.fail("url", _NOT_A_URL)
-    if (channels or heartbeat_url) and path.stat().st_mode & 0o077:
+    database, retention = top.table("database"), top.table("retention")
+    database.check({"url": str, "url_env": str, "url_file": str})
+    database_url = _secret(database, "url")
+    if database_url is not None and not re.match(r"(postgres(ql)?(\+\w+)?|sqlite)://", database_url):
+        database.fail("url", "the database's url must look like postgresql://user:password@host/name.")
+    retention.check({"logs_days": float, "jobs_days": float})
+    for key in (key for key, days in retention.values.items() if not days >= 0):
+        retention.fail(key, f"{key} must be a number of days, or 0 to keep them for ever.")
+    if (channels or heartbeat_url or database_url) and path.stat().st_mode & 0o077:
         with contextlib.suppress(OSError):  # a webhook's URL is its secret
             path.chmod(0o600)
     return Config(
@@ -80,7 +103,21 @@ def load(path: Path) -> Config:
         heartbeat_url,
         heartbeat.values.get("seconds", Config.heartbeat_seconds),
         _time_of_day(top, "daily_digest_at"),
+        _ssh(top.table("ssh")),
+        database_url,
+        retention.values.get("logs_days", Config.keep_logs_days),
+        retention.values.get("jobs_days", Config.keep_jobs_days),
     )
+
+
+def _ssh(table: Table) -> SshSettings:
+    table.check({"command": _TEXTS, "python": str, "folder": str})
+    given = table.values.get("command", "ssh")
+    try:
+        words = shlex.split(given) if isinstance(given, str) else table.words("command")
+    except ValueError as error:
+        table.fail("command", f"command cannot be split into words: {str(error).lower()}.")
+    return SshSettings(**{**table.values, "command": tuple(map(os.path.expanduser, words or ["ssh"]))})
 
 
 def _time_of_day(table: Table, key: str) -> datetime.time | None:
@@ -152,7 +189,7 @@ def _channel(table: Table, language: str, taken: set[str]) -> Channel:
         url,
         table.choice("language", LANGUAGES, language),
         _secret(table, "secret"),
-        table.values.get("ca_file"),
+        os.path.expanduser(table.values.get("ca_file", "")) or None,
         tuple(table.words("events")),
         tuple(table.words("jobs")),
         table.choice("min_severity", SEVERITIES, SEVERITIES[0]),

@@ -1,12 +1,16 @@
 """Where everything of one user's lives."""
 
 import contextlib
+import functools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainmedic.supervisord.errors import UserError
+
+_SHARED = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb3?|afs|wekafs|panfs|fuse\.(gluster|ceph|juicefs|sshfs).*")
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,11 @@ class Home:
 
     @classmethod
     def find(cls) -> "Home":
+        found = cls._usual()
+        return cls(found.state, Path(os.environ.get("TRAINMEDIC_CONFIG") or found.config).expanduser().absolute())
+
+    @classmethod
+    def _usual(cls) -> "Home":
         if given := os.environ.get("TRAINMEDIC_HOME"):
             root = Path(given).expanduser().absolute()
             return cls(root, root / "config.toml")
@@ -23,9 +32,17 @@ class Home:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         return cls(state.absolute() / "trainmedic", config.absolute() / "trainmedic/config.toml")
 
+    @functools.cached_property
+    def is_shared(self) -> bool:
+        """With other machines, to which a socket does not reach, and on which a lock may not hold."""
+        if given := os.environ.get("TRAINMEDIC_SHARED_HOME"):
+            return given != "0"
+        with open("/proc/self/mounts", errors="surrogateescape") as mounts:
+            return is_on_network(os.path.realpath(self.state), mounts.read())
+
     @property
     def run(self) -> Path:
-        return self.state / "run"
+        return self.state / (f"run-{os.uname().nodename}" if self.is_shared else "run")
 
     @property
     def agent_lock(self) -> Path:
@@ -70,6 +87,12 @@ class Home:
             yield f"/proc/self/fd/{folder}/agent.sock"
         finally:
             os.close(folder)
+
+
+def is_on_network(path: str, mounts: str) -> bool:
+    kinds = {row[1].replace("\\040", " "): row[2] for row in map(str.split, mounts.splitlines()) if len(row) > 2}
+    kind = next((kinds[place] for place in (path, *map(str, Path(path).parents)) if place in kinds), "")
+    return bool(_SHARED.fullmatch(kind))
 
 
 def write_private(path: Path, data: bytes) -> None:

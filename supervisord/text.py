@@ -33,6 +33,8 @@ def locale_language() -> str:
 
 def printable(text: str) -> str:
     """Without control characters or undecodable bytes, so that it cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(
         c if c.isprintable() or c == "\N{ZERO WIDTH JOINER}" else " " if c.isspace() else "\N{REPLACEMENT CHARACTER}"
         for c in text

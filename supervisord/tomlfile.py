@@ -1,6 +1,7 @@
 """Reading TOML as people save it, with errors that name the file, the line and the fix."""
 
 import codecs
+import datetime
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -11,7 +12,7 @@ from trainmedic.supervisord.errors import UserError, suggestion
 
 _LARGEST = 1 << 20
 _KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
-_KINDS |= {list: "a list", dict: "a table"}
+_KINDS |= {list: "a list", dict: "a table", datetime.datetime: "a date with a time", datetime.time: "a time"}
 
 
 def decode(data: bytes) -> str:
@@ -48,6 +49,10 @@ class Table:
 
     def __init__(self, values: dict[str, Any], file: str, lines: list[str], start: int = 0) -> None:
         self.values, self._file, self._lines, self._start = values, file, lines, start
+
+    @property
+    def is_file(self) -> bool:
+        return bool(self._lines)
 
     def _places(self, key: str) -> list[int]:
         pattern = re.compile(rf"""(?:^|[\s\[{{,.])["']?{re.escape(key)}["']?\s*[=\].]""")

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from support.chat import Chat
 from support.harness import Medic, program
+from support.servers import Postgres
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -36,3 +37,9 @@ def gpus(medic, tmp_path):
     subprocess.run([program("gcc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
     medic.env |= {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(folder)}
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server

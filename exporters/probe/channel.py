@@ -28,7 +28,8 @@ class Channel:
     def __init__(self) -> None:
         self.rank: int | None = None
         self._pid = os.getpid()
-        machine, name, self._pipe = json.loads(os.getenv(NODE) or "null") or (settings["host"], None, settings["pipe"])
+        here = settings["host"]
+        machine, name, self._pipe = json.loads(os.getenv(NODE) or "null") or (here, here, settings["pipe"])
         self._has_runner = socket.gethostname() == machine
         self.host: str = (self._has_runner and name) or os.getenv("SLURMD_NODENAME") or socket.gethostname()
         self._file: int | None = None

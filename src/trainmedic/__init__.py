@@ -4,4 +4,4 @@ The subpackages are links to the repository's top-level folders. Installing them
 keeps a job's own `alerts.py` or `exporters/` from ever meeting ours.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

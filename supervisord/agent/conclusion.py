@@ -1,7 +1,9 @@
 """When an attempt has ended: its verdict and the decision, and recording both with what follows from them."""
 
 import dataclasses
+import json
 import logging
+import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,14 +13,13 @@ from sqlalchemy.orm import Session
 from trainmedic.alerts.message import Point
 from trainmedic.exporters.devices import Device
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import history, notices, survey
+from trainmedic.supervisord.agent import history, inventory, notices, survey
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.diagnosis import attempt as attempt_diagnosis
 from trainmedic.supervisord.diagnosis import catalog
 from trainmedic.supervisord.diagnosis.model import Diagnosis, Source
-from trainmedic.supervisord.diagnosis.sieve import sieve
 from trainmedic.supervisord.recovery import ledger, policy
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.rules import RESTART, STOP
@@ -43,16 +44,23 @@ def reach(
     following.read()
     wish = following.stop or {}
     diagnosis = _diagnose(context, following, ending)
-    category = diagnosis.category if diagnosis else None
-    facts, rank = (diagnosis.facts, diagnosis.rank) if diagnosis else ({}, None)
-    outcome = dataclasses.replace(following.outcome(ending["time"]), category=category, facts=facts, rank=rank)
-    past = Past(following.plan, outcome, _checkpoints(following, category))
-    if wish.get("reason") == stops.CANCEL and category != "success":
-        return Conclusion(diagnosis, Decision(STOP, Text("Cancelled on request.", "已按要求取消。")), past, "cancel")
+    diagnosis = diagnosis and (diagnosis if following.spec.is_local else _with_host(diagnosis, following, ending))
+    category, outcome = diagnosis.category if diagnosis else None, following.outcome(ending["time"])
+    if diagnosis:
+        blame = {"rank": diagnosis.rank, "host": diagnosis.host, "facts": diagnosis.facts}
+        outcome = dataclasses.replace(outcome, category=category, **blame)  # type: ignore[arg-type]
+    is_cancelled, curve = wish.get("reason") == stops.CANCEL and category != "success", following.seen.curve()
+    past = Past(following.plan, outcome, following.checkpoints() if is_cancelled else _checkpoints(following, category))
+    if is_cancelled or category == "success":
+        said = Text("Cancelled on request.", "已按要求取消。") if is_cancelled else policy.FINISHED
+        if wish.get("reason") != stops.RESTART:
+            return Conclusion(diagnosis, Decision(STOP, said), past, "cancel" if is_cancelled else "succeed", curve)
     earlier = history.past(job)
+    if not following.spec.is_local:
+        devices = next(iter(following.devices_by_host.values()), ())
     if category == "checkpoint_corrupt":
         earlier = [p._replace(checkpoints=_mark_corrupt(p.checkpoints, following.plan.checkpoint)) for p in earlier]
-    situation = survey.situation(context, job, [*earlier, past], devices)
+    situation = survey.situation(context, job, following.executor, [*earlier, past], devices)
     if wish.get("reason") != stops.RESTART:
         decision = policy.decide(situation)
     else:
@@ -61,27 +69,43 @@ def reach(
         except CannotError as error:
             decision = Decision(STOP, error.reason, gave_up=True)
     event = "restart" if decision.action == RESTART else "succeed" if category == "success" else "fail"
-    return Conclusion(diagnosis, decision, past, event, following.seen.curve())
+    return Conclusion(diagnosis, decision, past, event, curve)
 
 
 def _diagnose(context: Context, following: Following, ending: dict[str, Any]) -> Diagnosis | None:
-    if following.stop and (ending.get("stopped") or following.stop["reason"] not in (stops.CANCEL, stops.RESTART)):
-        return stops.diagnosis_of(following.stop, following.seen)
-    extra = context.config.signatures
+    stop, seen, extra = following.stop or {}, following.seen, context.config.signatures
+    is_wish = stop.get("reason") in (stops.CANCEL, stops.RESTART)
+    if stop and stop["reason"] not in (stops.PEER, stops.NO_START) and (ending.get("stopped") or not is_wish):
+        return stops.diagnosis_of(stop, seen)
+    if len(following.nodes.spools) > 1:  # each node's records arrive in an order of their own
+        ours = stop.get("time", math.inf)
+        seen.exits = sorted((exit for exit in seen.exits if exit["time"] < ours), key=lambda exit: exit["time"])
     try:
-        lines = sieve(following.spool.all_output(), catalog.needles((*extra, *catalog.built_in())))
-        return attempt_diagnosis.diagnose(Source("output", lines), ending, following.seen, extra)
+        logs = following.nodes.logs(catalog.needles((*extra, *catalog.built_in())), stop.get("printed", {}))
+        return attempt_diagnosis.diagnose(logs, ending, seen, extra)
     except Exception:  # a log that trips the parser must not leave the job undecided for ever
         logging.getLogger(__name__).exception("job %s: falling back to the exit status", following.job_id)
-        return attempt_diagnosis.diagnose(Source("output", []), ending, Observation())
+        return attempt_diagnosis.diagnose([Source("output", [])], ending, Observation())
+
+
+def _with_host(diagnosis: Diagnosis, following: Following, ending: dict[str, Any]) -> Diagnosis:
+    """By the name that Slurm or ssh knows, which a log may not use."""
+    rank = following.seen.ranks.get(-1 if diagnosis.rank is None else diagnosis.rank)
+    known = {spool.host for spool in following.nodes.spools}
+    named = [diagnosis.host, *(evidence.file for evidence in diagnosis.evidence[:1])]
+    is_ours = diagnosis.category not in ("success", "preempted", "terminated", "divergence")
+    guess = next((host for host in named if host in known), ending["host"] if is_ours and ending["code"] else None)
+    return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or guess or None)
 
 
 def _checkpoints(following: Following, category: str | None) -> list[Checkpoint]:
-    found = following.checkpoints()
-    if following.spec.checkpoints:
-        found += inspect.by_glob(following.spec.checkpoints, following.number, following.started, found)
+    found, on_disk = following.checkpoints(), following.executor.on_disk
+    if following.spec.checkpoints and not following.refusal:
+        path = following.folder / history.MATCHES_FILE
+        before = json.loads(path.read_bytes()) if path.exists() else {}
+        found += on_disk(inspect.by_glob, following.spec.checkpoints, following.number, before, found)
         found.sort(key=lambda checkpoint: checkpoint.time)
-    found, seen = inspect.mark_torn(found), following.seen
+    found, seen = on_disk(inspect.mark_torn, found), following.seen
     if category == "divergence" or divergence.at_exit(seen, failed=False):
         return ledger.mark_poisoned(found, *divergence.last_safe(seen))
     return found
@@ -102,6 +126,9 @@ def record(context: Context, session: Session, job: Job, ending: dict[str, Any],
         for earlier in job.attempts[:-1]:
             marked = _mark_corrupt(history.checkpoints_of([earlier]), reached.past.plan.checkpoint)
             earlier.checkpoints = [checkpoint.to_json() for checkpoint in marked]
+    attempt.curve, outcome = list(reached.curve), reached.past.outcome
+    if outcome.category == "gpu_hardware" and outcome.faulty_device and not outcome.hosts:
+        inventory.set_cordon(session, outcome.faulty_device, f"it failed under job {job.id}")
     attempt.decision = {language: reached.decision.to_json(language) for language in LANGUAGES}
     if diagnosis:
         notices.of_ending(context, session, job, diagnosis, reached.decision, reached.past.outcome, reached.curve)
@@ -109,13 +136,17 @@ def record(context: Context, session: Session, job: Job, ending: dict[str, Any],
 
 
 def advance(job: Job, event: str, decision: Decision | None = None) -> None:
-    job.state = lifecycle.after(job.state, event)
+    had_ended, job.state = job.state in lifecycle.ENDED, lifecycle.after(job.state, event)
     job.ended = time.time() if job.state in lifecycle.ENDED else None
     if event != "start":  # an attempt that is still waiting for its turn is replaced or dropped
         waiting = [attempt for attempt in job.attempts if attempt.started is None]
         if decision and decision.plan:
             if not waiting:
                 job.attempts.append(Attempt(number=len(job.attempts) + 1))
-            job.attempts[-1].plan, job.attempts[-1].not_before = decision.plan.to_json(), time.time() + decision.delay
+            plan = (
+                dataclasses.replace(decision.plan, gpus=[]) if had_ended else decision.plan
+            )  # others may have them now
+            job.attempts[-1].plan, job.attempts[-1].not_before = plan.to_json(), time.time() + decision.delay
+            job.note = job.cleaned = None
         elif waiting:
             job.attempts.remove(waiting[0])

@@ -1,8 +1,11 @@
 """What the parts of one agent share."""
 
+import asyncio
+import contextlib
 import datetime
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -50,9 +53,21 @@ class Context:
         self.problems[subject] = problem
 
     def later(self, seconds: float, action: Callable[..., Any], *args: Any) -> None:
-        when = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=max(seconds, 0))
-        self._scheduler.add_job(action, "date", run_date=when, args=args)
+        due = time.monotonic() + seconds
+        self._scheduler.add_job(action, "date", run_date=_in(seconds), args=args, name=str(due))
 
     def every(self, seconds: float, action: Callable[[], Any]) -> Any:
-        now = datetime.datetime.now(datetime.UTC)
-        return self._scheduler.add_job(action, "interval", seconds=seconds, next_run_time=now)
+        return self._scheduler.add_job(action, "interval", seconds=seconds, next_run_time=_in(0))
+
+    def follow_the_clock(self) -> None:
+        """APScheduler goes by the wall clock. When that is set back, every timer would wait for it to catch up."""
+        asyncio.get_running_loop().call_later(2, self.follow_the_clock)
+        for timer in self._scheduler.get_jobs():
+            most = getattr(timer.trigger, "interval_length", None) or float(timer.name) - time.monotonic()
+            if timer.next_run_time and not _in(-1) < timer.next_run_time < _in(most + 1):
+                with contextlib.suppress(LookupError):  # it has just run
+                    timer.modify(next_run_time=min(timer.next_run_time, _in(most)))
+
+
+def _in(seconds: float) -> datetime.datetime:
+    return datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)

@@ -6,6 +6,7 @@ import fcntl
 import logging
 import logging.handlers
 import os
+import signal
 import socket
 import sys
 
@@ -13,17 +14,22 @@ import uvicorn
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from trainmedic.supervisord import api
+from trainmedic.supervisord import config
+from trainmedic.supervisord.agent import retention
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.metrics_server import MetricsServer
 from trainmedic.supervisord.agent.outbox import Outbox
+from trainmedic.supervisord.agent.requests import Requests
 from trainmedic.supervisord.agent.routine import Routine
 from trainmedic.supervisord.agent.supervisor import Supervisor
 from trainmedic.supervisord.agent.telemetry import Telemetry
+from trainmedic.supervisord.api import app
+from trainmedic.supervisord.api.answers import Parts
 from trainmedic.supervisord.diagnosis import catalog
 from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.store.database import Database
+from trainmedic.supervisord.ownership import Ownership
+from trainmedic.supervisord.store import opening
 
 _log = logging.getLogger(__name__)
 
@@ -37,8 +43,19 @@ def run(home: Home, detached: bool) -> None:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise UserError(f"An agent is already running for {home.state}. See `trainmedic agent status`.") from None
-        _set_up_logging(home, detached)
-        asyncio.run(_serve(home))
+        except OSError as error:
+            raise UserError(
+                f"{home.state} takes no locks ({error.strerror}). Set TRAINMEDIC_HOME to another disk."
+            ) from None
+        ownership = Ownership(home) if home.is_shared else None
+        try:
+            _set_up_logging(home, detached)
+            asyncio.run(_serve(home, ownership))
+        finally:
+            if ownership:
+                ownership.give_up()
+    logging.shutdown()
+    os._exit(0)  # a stalled device reader must not keep us; every step is safe to be cut off
 
 
 def _set_up_logging(home: Home, detached: bool) -> None:
@@ -52,24 +69,31 @@ def _set_up_logging(home: Home, detached: bool) -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
-async def _serve(home: Home) -> None:
+async def _serve(home: Home, ownership: Ownership | None) -> None:
     scheduler = AsyncIOScheduler(
         timezone="UTC",
         executors={"default": ThreadPoolExecutor(64)},
         job_defaults={"misfire_grace_time": None, "coalesce": True},  # by default a late timer is dropped
     )
-    context = Context(home, Database(home.database), scheduler)
+    database, problem = opening.open_for(home, config.load(home.config).database_url)
+    context = Context(home, database, scheduler)
     outbox = Outbox(context)
+    if problem:
+        context.report("database", problem)
+        outbox.announce(problem)
     supervisor = Supervisor(context, outbox, lambda: telemetry.devices())
     telemetry: Telemetry = Telemetry(context, outbox, supervisor.following)
     metrics = MetricsServer(context, telemetry.rows)
-    app = api.create(context, supervisor, outbox, metrics)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3))
+    api = app.create(Parts(context, supervisor, Requests(context, supervisor), outbox, metrics))
+    server = uvicorn.Server(uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=3))
 
     def check_up() -> None:
         metrics.listen()
         if not home.agent_lock.exists():  # the home was deleted, and nobody can reach us any more
             server.should_exit = True
+        if ownership and not ownership.renew():
+            _log.error("another machine's agent has taken this home over")
+            os._exit(1)
 
     context.later(0, catalog.built_in)  # so that the first restart does not wait for it
     context.later(0, catalog.categories)
@@ -81,7 +105,9 @@ async def _serve(home: Home) -> None:
     routine = Routine(context, supervisor, outbox)
     context.every(2, routine.heartbeat)
     context.every(5, routine.daily_digest)
+    context.every(3600, lambda: retention.on_schedule(context, supervisor))
     scheduler.start()
+    context.follow_the_clock()
     with socket.socket(socket.AF_UNIX) as listener:
         with home.socket_address() as address:
             with contextlib.suppress(FileNotFoundError):
@@ -89,7 +115,6 @@ async def _serve(home: Home) -> None:
             listener.bind(address)
             os.chmod(address, 0o600)
         _log.info("agent %s started; metrics: %s", os.getpid(), metrics.url or "off")
+        signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has shut down
         with contextlib.suppress(KeyboardInterrupt):
             await server.serve([listener])
-    logging.shutdown()
-    os._exit(0)  # a stalled device reader must not keep us; every step is safe to be cut off

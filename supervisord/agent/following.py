@@ -8,8 +8,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainmedic.exporters import devices
+from trainmedic.exporters import devices, sensor
 from trainmedic.exporters.devices import Device
+from trainmedic.supervisord.agent.nodes import Nodes
+from trainmedic.supervisord.executors.base import Executor
 from trainmedic.supervisord.recovery import ledger
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan
@@ -18,6 +20,7 @@ from trainmedic.supervisord.runner import layout, processes
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.spool import Spool
 from trainmedic.supervisord.store.models import Job
+from trainmedic.supervisord.text import Text
 from trainmedic.supervisord.watch import divergence
 from trainmedic.supervisord.watch.observation import Observation
 from trainmedic.supervisord.watch.rank import Record
@@ -27,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 class Following:
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: Job, folder: Path, executor: Executor) -> None:
         attempt = job.attempts[-1]
         self.job_id, self.number, self.started = job.id, attempt.number, attempt.started or time.time()
         self.spec, self.plan = JobSpec(**job.spec), Plan.from_json(attempt.plan)
@@ -36,49 +39,78 @@ class Following:
         self.awaits_recovery = bool(
             self.previous and self.previous.category not in (None, "success") and not attempt.recovered
         )
-        self.spool, self.seen = Spool(folder), Observation()
+        self.folder, self.executor, self.seen = folder, executor, Observation()
+        self.nodes = Nodes([Spool(path) for path in executor.spools(folder)])
+        self.has_begun = self.spec.is_local  # elsewhere, a committed attempt may wait for its nodes
         self._marker = f"{job.key}-{attempt.number}"
         self.reported: set[str] = set()
         self.is_concluding = self.is_warming = False
         self.devices: dict[str, str] = {}  # rank -> UUID, remembered because a dead rank holds none
-        self.next_runner_check = 0.0
-        self.next_spy = 0.0
+        if len(self.plan.gpus) == 1:
+            self.devices["0"] = self.plan.gpus[0]
+        self.next_runner_check = self.next_findings = self.next_spy = 0.0
+        self.blind_since: float | None = None
+        self.has_checked_sharing = not self.spec.hosts
         self.rhythm = Rhythm()
         self.device_of_rank: dict[int, Device] = {}
         self.devices_by_host: dict[str, Sequence[Device]] = {}
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()
 
-    def add(self, records: Iterable[Record]) -> None:
+    @property
+    def waits_for(self) -> Text:
+        return Text() if self.has_begun or self.is_concluding else self.executor.blind or self.executor.waits_for
+
+    @property
+    def refusal(self) -> dict[str, Any] | None:
+        """How an attempt ends that could not be set up."""
+        return {"code": 127, "error": self.stop["error"]} if self.stop and "error" in self.stop else None
+
+    def add(self, records: Iterable[Record], node: str = "") -> None:
         with self._reading:
             for record in records:
                 try:
+                    record["node"] = node
                     self.seen.add(record)
                 except (LookupError, TypeError, ValueError):
                     _log.warning("job %s: skipped a malformed record", self.job_id)
 
     def read(self) -> None:
-        self.add(self.spool.records())
+        has_output = False
         with self._reading:
-            output = self.spool.newest_output()
-            self.seen.add_output(output.decode(errors="replace"), time.time())
-            busy = [rank for rank, device in self.device_of_rank.items() if device.values.get("utilization_ratio")]
-            self.rhythm.note(self.seen, time.monotonic(), bool(output), busy)
+            for spool in self.nodes.spools:
+                if "runner" not in spool.journal:
+                    spool.read_journal()
+                self.add(spool.records(), spool.host)
+                if output := spool.newest_output():
+                    has_output = True
+                    self.nodes.note_output(spool, output)
+                    self.seen.add_output(output.decode(errors="replace"), time.time())
+            if not self.executor.blind:  # the work that the others wait for may be where we cannot see
+                busy = {rank for rank, device in self.device_of_rank.items() if device.values.get("utilization_ratio")}
+                self.rhythm.note(self.seen, time.monotonic(), has_output, busy)
 
     def owns(self, pid: int) -> bool:
         return processes.has_variable(pid, layout.MARKER, self._marker)
 
     def note_devices(self, local: Sequence[Device]) -> None:
-        self.devices_by_host = {socket.gethostname(): local}
+        recent = time.time() - 6 * sensor.SECONDS
+        elsewhere = {host: found for host, (when, found) in list(self.seen.devices.items()) if when > recent}
+        self.devices_by_host = {socket.gethostname(): local} if self.spec.is_local else {**elsewhere}
         self.device_of_rank = {
             rank.number: device
-            for rank in (list(self.seen.ranks.values()) if local else ())
-            if (device := devices.of_rank(local, rank.device, rank.pid))
+            for rank in list(self.seen.ranks.values())
+            if (found := self.devices_by_host.get(rank.hello.get("host", "")))
+            and (device := devices.of_rank(found, rank.device, rank.pid))
         }
         self.devices |= {str(rank): device.uuid for rank, device in self.device_of_rank.items()}
 
     def checkpoints(self) -> list[Checkpoint]:
         with self._reading:
-            found = ledger.build(list(self.seen.files), self.number, self.seen.step, self.spec.checkpoints)
+            files, first = list(self.seen.files), self.nodes.spools[0].host
+            if self.spec.hosts:  # where each node saves a copy under one name, the first node's stands for all
+                theirs = {record.get("path") for record in files if record["node"] == first}
+                files = [record for record in files if record["node"] == first or record.get("path") not in theirs]
+            found = ledger.build(files, self.number, self.seen.step, self.spec.checkpoints)
             return ledger.mark_proven(found, divergence.last_safe(self.seen)[0])
 
     def outcome(self, now: float) -> Outcome:
@@ -102,5 +134,6 @@ class Following:
             workers=seen.workers,
             world_size=seen.world_size,
             devices=dict(self.devices),
+            hosts=[spool.host for spool in self.nodes.spools] if not self.spec.is_local else [],
             was_warm=bool(seen.ranks) and all(rank.hello.get("is_warm") for rank in list(seen.ranks.values())),
         )

@@ -11,6 +11,7 @@ from trainmedic.supervisord.spec import Shell
 from trainmedic.supervisord.store.models import Attempt, Job
 
 SHELL_FILE = "shell.json"
+MATCHES_FILE = "matches.json"  # what --checkpoints matched before the attempt
 
 
 def shell_of(home: Home, job_id: int) -> Shell:
@@ -26,20 +27,27 @@ def past(job: Job) -> list[Past]:
     return [Past(Plan.from_json(a.plan), Outcome(**a.outcome or {}), checkpoints_of([a])) for a in ended]
 
 
-def goodput(job: Job, running: Outcome | None, now: float) -> float | None:
-    """Each attempt's training time counts for the share of its steps that no later attempt did again."""
-    if not job.attempts or job.attempts[0].started is None:
-        return None
-    kept, redone_from, has_steps = 0.0, float("inf"), False
+def time_spent(job: Job, running: Outcome | None, now: float) -> dict[str, float]:
+    """From its first start. An attempt's training is kept for the share of its steps that no later one did again."""
+    spent, redone_from = dict.fromkeys(("kept", "redone", "starting", "waiting"), 0.0), float("inf")
     for attempt in reversed(job.attempts):
         outcome = Outcome(**attempt.outcome) if attempt.outcome else running if attempt.started else None
         if outcome and outcome.first_step is not None and outcome.last_step is not None:
-            steps, has_steps = outcome.last_step - outcome.first_step + 1, True
-            useful = min(outcome.last_step + 1, redone_from) - outcome.first_step
-            kept += outcome.training_seconds * max(useful, 0) / max(steps, 1)
+            steps = outcome.last_step - outcome.first_step + 1
+            useful = max(min(outcome.last_step + 1, redone_from) - outcome.first_step, 0) / max(steps, 1)
+            spent["kept"] += outcome.training_seconds * useful
+            spent["redone"] += outcome.training_seconds * (1 - useful)
             redone_from = min(redone_from, outcome.first_step)
         elif attempt.number > 1:
             start = attempt.plan["checkpoint"]
             redone_from = min(redone_from, (start["step"] or redone_from) + 1 if start else 0)
-    wall = (job.ended or now) - job.attempts[0].started
-    return min(kept / wall, 1.0) if has_steps and wall > 0 else None
+        spent["starting"] += max(outcome.seconds - outcome.training_seconds, 0) if outcome else 0
+    began = job.attempts[0].started if job.attempts else None
+    return spent | {"waiting": max((job.ended or now) - began - sum(spent.values()), 0) if began else 0.0}
+
+
+def goodput(job: Job, running: Outcome | None, now: float) -> float | None:
+    outcomes = [*(Outcome(**a.outcome) for a in job.attempts if a.outcome), *filter(None, [running])]
+    spent = time_spent(job, running, now)
+    has_steps = any(outcome.last_step is not None for outcome in outcomes)
+    return spent["kept"] / sum(spent.values()) if has_steps and any(spent.values()) else None

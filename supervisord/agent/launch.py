@@ -1,82 +1,100 @@
 """Turning a plan into what a runner needs."""
 
+import json
 import os
-import shlex
+import re
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from trainmedic.exporters.devices import Device, variables_for
 from trainmedic.supervisord.agent import history
-from trainmedic.supervisord.checkpoints import shelf
-from trainmedic.supervisord.executors import local
+from trainmedic.supervisord.checkpoints import inspect, shelf
+from trainmedic.supervisord.errors import UserError
+from trainmedic.supervisord.executors import rendezvous, runtime
+from trainmedic.supervisord.executors.base import Executor
 from trainmedic.supervisord.home import Home, write_private
-from trainmedic.supervisord.masking import mask_command
 from trainmedic.supervisord.recovery import knobs
 from trainmedic.supervisord.recovery.plan import Plan, render
 from trainmedic.supervisord.runner import layout
-from trainmedic.supervisord.spec import JobSpec
+from trainmedic.supervisord.spec import JobSpec, Shell
 from trainmedic.supervisord.store.models import Attempt, Job
 
 _GRACE_SECONDS = 15  # between SIGTERM and SIGKILL, for a script that saves when it is told to stop
+_OF_THIS_MACHINE = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|HOSTNAME|DISPLAY|TMPDIR|TMUX.*|STY|SSH_.*|XDG_.*|DBUS_.*|SLURM_.*|KRB5CCNAME"
+    r"|.*_VISIBLE_DEVICES|RANK|LOCAL_RANK|WORLD_SIZE"
+)
 
 
 def command_of(home: Home, job: Job, attempt: Attempt) -> tuple[list[str], dict[str, Any]]:
     plan = Plan.from_json(attempt.plan)
-    return render(job.spec["command"], plan, _copies(home.attempt(job.id, attempt.number), plan))
+    return render(job.spec["command"], plan, copies(home.attempt(job.id, attempt.number), plan))
 
 
-def without_us(home: Home, job: Job) -> str | None:
-    """A command that trains from the start with the newest settings, and in a comment what it cannot carry."""
-    attempt = next((attempt for attempt in reversed(job.attempts) if attempt.started), None)
-    if attempt is None:
-        return None
-    plan, notes = Plan.from_json(attempt.plan).carried_over(), []
-    words = [*job.spec["command"], *(job.attempts[0].outcome or {}).get("arguments", ())]
-    if plan.lr_scale != 1 and (rates := knobs.find_in_words(words, knobs.LEARNING_RATE)):
-        plan = knobs.turn(plan, rates, float(f"{rates[0].value * plan.lr_scale:.6g}"))
-    elif plan.lr_scale != 1:
-        notes.append(f"multiply the learning rate by {plan.lr_scale:g}")
-    command, edits = render(job.spec["command"], plan, _copies(home.attempt(job.id, attempt.number), plan))
-    for script, edit in edits.items():
-        notes.append(f"give {script}: {shlex.join([*edit['arguments'], *edit['replace'].values()])}")
-    notes += [f"set {name}={value}" for name, value in plan.trainer_arguments.items()]
-    notes += [f"set num_workers={plan.max_workers}"] * bool(plan.max_workers)
-    line = shlex.join([*(f"{name}={value}" for name, value in plan.env.items()), *mask_command(command)])
-    line = f"ulimit -n {plan.open_files}; {line}" if plan.open_files else line
-    return f"{line}  # and {'; '.join(notes)}" if notes else line
-
-
-def _copies(folder: Path, plan: Plan) -> dict[str, str]:
+def copies(folder: Path, plan: Plan) -> dict[str, str]:
     return {name: str(folder / f"config-{i}" / os.path.basename(name)) for i, name in enumerate(plan.config_edits)}
 
 
-def prepare(home: Home, job: Job, attempt: Attempt) -> dict[str, str]:
+def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device]) -> dict[str, str]:
     """Arrange the checkpoints and fill the attempt's folder. Returns what was moved aside, and where to."""
-    folder, spec, plan = home.attempt(job.id, attempt.number), JobSpec(**job.spec), Plan.from_json(attempt.plan)
+    attempt, spec = job.attempts[-1], JobSpec(**job.spec)
+    folder, plan = home.attempt(job.id, attempt.number), Plan.from_json(attempt.plan)
     folder.mkdir(parents=True, exist_ok=True)
-    moved = shelf.arrange(plan, spec.cwd, f"job-{job.id}-attempt-{attempt.number - 1}")
-    for name, copy in _copies(folder, plan).items():
-        text = Path(spec.cwd, name).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    moves = executor.on_every_disk(shelf.arrange, plan, spec.cwd, f"job-{job.id}-attempt-{attempt.number - 1}")
+    documents = executor.on_disk(inspect.documents, list(plan.config_edits), spec.cwd)
+    for name, copy in copies(folder, plan).items():
+        if name not in documents:
+            raise UserError(f"{name} can no longer be read.")
         Path(copy).parent.mkdir(exist_ok=True)
-        write_private(Path(copy), knobs.edit_document(text, plan.config_edits[name]).encode(errors="surrogateescape"))
+        write_private(Path(copy), knobs.edit_document(documents[name], plan.config_edits[name]).encode())
+    if spec.checkpoints:
+        write_private(
+            folder / history.MATCHES_FILE, json.dumps(executor.on_disk(inspect.stamps, spec.checkpoints)).encode()
+        )
     command, edits = command_of(home, job, attempt)
-    launch = {**how_to_start(home, job, attempt.number, plan), "command": command}
-    local.prepare(folder, launch, _probe_settings(home, job, attempt, spec, plan), edits)
-    return moved
+    launch = {**how_to_start(home, job, attempt.number, plan, devices), "command": command}
+    if not spec.is_local:
+        launch |= _on_nodes(launch, spec, plan, executor.shell)
+    kept = executor.on_disk(shelf.kept_inodes, history.checkpoints_of(job.attempts))
+    runtime.prepare(folder, launch, {**_probe_settings(home, job, attempt, spec, plan), "kept_inodes": kept}, edits)
+    return {old: new for moved in reversed(moves) for old, new in moved.items()}
 
 
-def how_to_start(home: Home, job: Job, number: int, plan: Plan) -> dict[str, Any]:
+def how_to_start(home: Home, job: Job, number: int, plan: Plan, devices: Sequence[Device]) -> dict[str, Any]:
     """All that a runner needs but the command."""
     shell = history.shell_of(home, job.id)
     limits = dict(shell.limits)
     if plan.open_files:
         limits["RLIMIT_NOFILE"] = [plan.open_files, limits["RLIMIT_NOFILE"][1]]
-    path = [str(local.site_folder(home.attempt(job.id, number))), *filter(None, [shell.env.get("PYTHONPATH")])]
+    path = [str(runtime.site_folder(home.attempt(job.id, number))), *filter(None, [shell.env.get("PYTHONPATH")])]
     # Output goes to a pipe, where Python would hold it back, and lose it when a rank is killed.
     env = {"PYTHONUNBUFFERED": "1", **shell.env, **plan.env, "PYTHONPATH": ":".join(path)}
     env[layout.MARKER] = f"{job.key}-{number}"
-    inherited = {"umask": shell.umask, "limits": limits, "cpus": shell.cpus}
-    return {"cwd": job.spec["cwd"], "env": env, "grace_seconds": _GRACE_SECONDS, **inherited}
+    if plan.gpus:
+        env |= variables_for([device for device in devices if device.uuid in plan.gpus])
+    inherited = {"umask": shell.umask, "limits": limits, "cpus": shell.cpus, "terminal": shell.terminal}
+    where = {"cwd": job.spec["cwd"], "host": socket.gethostname()}
+    return {"env": env, "grace_seconds": _GRACE_SECONDS, **where, **inherited}
+
+
+def _on_nodes(launch: dict[str, Any], spec: JobSpec, plan: Plan, shell: Shell) -> dict[str, Any]:
+    """What describes this machine stays here. Slurm passes on the shell's variables and limits by its own rules."""
+    ours = {"PYTHONUNBUFFERED", "PYTHONPATH", layout.MARKER, *plan.env, *shell.given}
+    env = {k: v for k, v in launch["env"].items() if k in ours or (spec.hosts and not _OF_THIS_MACHINE.fullmatch(k))}
+    limits = {name: pair for name, pair in launch["limits"].items() if name == "RLIMIT_NOFILE"}
+    port = shell.env["MASTER_PORT"] if "MASTER_PORT" in shell.given else None
+    meeting = rendezvous.fill(launch["command"], spec.runners, port, env[layout.MARKER])
+    return {
+        **({"node_env": {}, "blanks": {}} if spec.script else meeting),
+        "env": env,
+        "limits": limits if spec.hosts or plan.open_files else {},
+        "cpus": None,
+        "terminal": None,
+        "in_slurm": spec.slurm,
+        "is_script": bool(spec.script),
+    }
 
 
 def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan: Plan) -> dict[str, Any]:
@@ -89,7 +107,6 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan:
         "attempt": attempt.number,
         "checkpoints": spec.checkpoints,
         "keep": str(home.job(job.id) / "kept") if spec.keep_checkpoints else None,
-        "kept_inodes": shelf.kept_inodes(history.checkpoints_of(job.attempts)),
         "standby": spec.standby,
         "trainer_arguments": plan.trainer_arguments,
         "batch_changed": plan.batch_changed,

@@ -34,7 +34,7 @@ def of_ending(
         previous = job.attempts[-2].outcome if attempt.number > 1 else None
         if previous and previous["category"] not in (None, "success") and not attempt.recovered:
             of_recovery(context, session, job, outcome)
-        took, restarts = duration(time.time() - job.submitted), attempt.number - 1
+        took, restarts = duration(time.time() - (job.attempts[0].started or job.submitted)), attempt.number - 1
         how = (
             Text(f" after {restarts} restart{'s' * (restarts > 1)}", f"，期间重启 {restarts} 次")
             if restarts
@@ -87,6 +87,10 @@ def of_recovery(context: Context, session: Session, job: Job, outcome: Outcome) 
         f"已从 {category} 中恢复。重启成功，第 {attempt.number} 次尝试已正常运行{step.zh}{rate.zh}。",
     )
     _send(context, session, job, "recovered", what, outcome)
+
+
+def of_no_start(context: Context, session: Session, job: Job, why: Text) -> None:
+    _send(context, session, job, "failed", why, Outcome())
 
 
 def of_finding(context: Context, session: Session, job: Job, finding: Finding, outcome: Outcome) -> None:

@@ -94,6 +94,14 @@ class Outbox:
             then = "Check its url in the configuration" if failure.permanent else "It will be tried again"
             self._context.report(subject, f"An alert to {channel.name} was not delivered ({failure.reason}). {then}.")
 
+    def announce(self, problem: str) -> None:
+        """Trouble of the agent's own."""
+        title, key = f"trainmedic on {socket.gethostname()}: {problem}", uuid.uuid4().hex
+        with self._context.database.transaction() as session:
+            for channel in self._context.config.channels:
+                if channel.wants(message := Message(key, "warning", time.time(), title, channel.language)):
+                    session.add(Outgoing(channel=channel.name, message=message.to_json()))
+
     def counts(self) -> dict[str, dict[str, int]]:
         counts = {channel.name: {PENDING: 0, REFUSED: 0} for channel in self._context.config.channels}
         query = select(Outgoing.channel, Outgoing.state, func.count()).where(Outgoing.state.in_((PENDING, REFUSED)))

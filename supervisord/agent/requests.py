@@ -1,27 +1,26 @@
 """What users ask of the agent: submit, cancel and restart."""
 
-import dataclasses
-import json
+import contextlib
 import os
-import shutil
 import time
 from typing import Any
 
 from sqlalchemy import select
 
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import conclusion, history, survey
+from trainmedic.supervisord.agent import admission, conclusion, creation, history, preflight, survey, views
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.supervisor import Supervisor
 from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.executors import local
-from trainmedic.supervisord.home import write_private
+from trainmedic.supervisord.executors import choice, local, rendezvous
+from trainmedic.supervisord.executors.base import UnreachableError
 from trainmedic.supervisord.recovery import policy, resume
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.recovery.situation import CannotError, Outcome, Past
 from trainmedic.supervisord.spec import JobSpec, Shell
 from trainmedic.supervisord.store.database import find_job
-from trainmedic.supervisord.store.models import Attempt, Job
+from trainmedic.supervisord.store.models import Job
+from trainmedic.supervisord.text import Text
 from trainmedic.supervisord.watch import stops
 
 
@@ -29,35 +28,54 @@ class Requests:
     def __init__(self, context: Context, supervisor: Supervisor) -> None:
         self._context, self._supervisor = context, supervisor
 
-    def submit(self, key: str, spec: JobSpec, shell: Shell) -> int:
-        with self._context.database.transaction() as session:
+    def submit(self, key: str, spec: JobSpec, shell: Shell) -> tuple[int, list[Text]]:
+        """The job's id, and warnings."""
+        context, devices = self._context, self._supervisor.devices()
+        with context.database.transaction() as session:
             if job := session.scalars(select(Job).where(Job.key == key)).first():
-                return job.id
-            job = Job(key=key, name=spec.name, state=lifecycle.QUEUED, spec=spec.to_json(), submitted=time.time())
-            job.attempts.append(Attempt(number=1, plan=Plan().to_json(), not_before=0))
-            session.add(job)
-            session.flush()
-            folder = self._context.home.job(job.id)
-            if folder.exists():  # from a database that was replaced; a job in it may still be writing
-                shutil.move(folder, folder.with_name(f"{job.id}.before-{key[:8]}"))
-            folder.mkdir(parents=True)
-            write_private(folder / history.SHELL_FILE, json.dumps(dataclasses.asdict(shell)).encode())
+                return job.id, []
+        admission.refuse_the_impossible(spec, shell, devices)
+        if not spec.is_local and not spec.script:
+            rendezvous.check(spec.command, spec.runners)
+        with contextlib.closing(choice.for_job(context.home, context.config, key, spec, shell)) as executor:
+            try:
+                warnings = [*executor.check(), *(preflight.warnings(spec, shell, devices) if spec.is_local else ())]
+            except UnreachableError as error:
+                raise UserError(f"Cannot reach {error}. `ssh HOST python3 -V` must work with no prompt.") from None
+        with context.database.transaction() as session:
+            job = creation.create(context.home, session, key, spec, shell, time.time())
         self._supervisor.proceed(job.id)
-        return job.id
+        return job.id, warnings
 
-    def cancel(self, reference: str) -> int:
+    def cancel(self, reference: str, force: bool = False) -> int:
         job_id = self._supervisor.load(reference).id
         with self._supervisor.lock(job_id):
             with self._context.database.transaction() as session:
                 job = find_job(session, job_id)
-                attempts = job.attempts
+                job.repeats = job.repeats and job.state != lifecycle.QUEUED
                 if job.state in (lifecycle.QUEUED, lifecycle.RESTARTING):
                     conclusion.advance(job, "cancel")
+                successor, count = creation.hand_on(self._context.home, session, job), len(job.attempts)
             if job.state == lifecycle.CANCELLED:
-                local.stand_down(self._context.home.attempt(job_id, len(attempts) + 1))
+                local.stand_down(self._context.home.attempt(job_id, count + 1))
             if job.state == lifecycle.RUNNING:
-                self._supervisor.stop(job_id, {"reason": stops.CANCEL})
+                self._supervisor.stop(job_id, {"reason": stops.CANCEL, "force": force})
+        for changed in filter(None, (job, successor)):
+            self._context.later(0, self._supervisor.proceed, changed.id)
         return job_id
+
+    def unschedule(self, reference: str) -> int:
+        """A run that has begun goes on."""
+        with self._context.database.transaction() as session:
+            job = find_job(session, reference)
+            if job.spec.get("cron") and not job.repeats:  # an earlier run's id names the schedule too
+                later = session.scalars(select(Job).where(Job.repeats.is_(True), Job.name == job.name).order_by(Job.id))
+                job = next((other for other in later if other.spec["cron"] == job.spec["cron"]), job)
+            if not views.is_scheduled(job):
+                raise UserError(f"Job {job.id} has no schedule. `trainmedic schedules` lists those that do.")
+            job.repeats = False
+        with self._supervisor.lock(job.id):
+            return self.cancel(str(job.id)) if self._supervisor.load(job.id).state == lifecycle.QUEUED else job.id
 
     def restart(self, reference: str, lr_scale: float | None, from_scratch: bool, changes: dict[str, Any]) -> int:
         """`changes` replace options of the job. Nothing is changed or stopped if the restart would do harm."""
@@ -71,7 +89,8 @@ class Requests:
             attempts, is_running = history.past(job), job.state == lifecycle.RUNNING
             if is_running and (following := supervisor.following.get(job_id)):
                 attempts.append(Past(following.plan, following.outcome(time.time()), following.checkpoints()))
-            situation = survey.situation(self._context, job, attempts or [Past(Plan(), Outcome(), [])], [])
+            attempts = attempts or [Past(Plan(), Outcome(), [])]
+            situation = survey.situation(self._context, job, supervisor.executor(job), attempts, [])
             try:
                 decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch)
                 if not from_scratch:

@@ -12,12 +12,16 @@ from trainmedic.supervisord.watch import stacks
 from trainmedic.supervisord.watch.rank import Record
 
 
+def _speaks(rank: stacks.Standing) -> bool:
+    return bool(rank.frames) and not rank.pulse.get("is_spied")
+
+
 def _spied(following: Following, only_silent: bool) -> list[Record]:
     known, here = stacks.standings(following.seen), socket.gethostname()
-    wanted = [rank for rank in known if rank.state != stacks.EXITED and not (only_silent and rank.frames)]
+    wanted = [rank for rank in known if rank.state != stacks.EXITED and not (only_silent and _speaks(rank))]
     pids = {rank.pid: rank.rank for rank in wanted if rank.pid and rank.host == here}
-    root = following.spool.journal().get("job", {})
-    if not root.get("pid") or not processes.is_alive(root["pid"], root["started"]):
+    root = following.nodes.spools[0].journal.get("job", {})
+    if not following.spec.is_local or not root.get("pid") or not processes.is_alive(root["pid"], root["started"]):
         return []
     try:
         if not any(rank.pulse.get("batches") is not None or rank.rank in following.seen.ranks for rank in known):

@@ -1,14 +1,16 @@
 """Keeping the next attempt warm, for jobs that ask for it."""
 
 import os
-import shutil
+from collections.abc import Sequence
 
+from trainmedic.exporters.devices import Device
 from trainmedic.exporters.probe import standby
 from trainmedic.supervisord.agent import launch
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.executors import local
 from trainmedic.supervisord.home import Home
 from trainmedic.supervisord.recovery import warm
+from trainmedic.supervisord.spec import find_program
 from trainmedic.supervisord.store.models import Job
 from trainmedic.supervisord.text import Text
 from trainmedic.supervisord.watch.finding import Finding
@@ -16,21 +18,17 @@ from trainmedic.supervisord.watch.finding import Finding
 
 def is_due(following: Following) -> bool:
     """Once every rank is training, so that warming up does not slow the start."""
-    ranks = list(following.seen.ranks.values())
+    ranks = list(following.seen.ranks.values()) if following.spec.standby else []
     is_training = bool(ranks) and all(rank.last and rank.hello for rank in ranks)
     wanted = following.spec.standby and not following.is_warming and not following.stop
     return wanted and is_training and len(ranks) == ranks[0].hello.get("local_size")
 
 
-def start(home: Home, job: Job, following: Following) -> Finding | None:
+def start(home: Home, job: Job, following: Following, devices: Sequence[Device]) -> Finding | None:
     following.is_warming = True
     folder, spec = home.attempt(job.id, following.number + 1), following.spec
-    how = launch.how_to_start(home, job, following.number + 1, following.plan)
-    path = ":".join(os.path.join(spec.cwd, entry) for entry in how["env"].get("PATH", os.defpath).split(":"))
-    first = spec.command[0]
-    program = os.path.abspath(
-        shutil.which(os.path.join(spec.cwd, first) if "/" in first else first, path=path) or first
-    )
+    how = launch.how_to_start(home, job, following.number + 1, following.plan, devices)
+    program = os.path.abspath(find_program(spec, how["env"]) or spec.command[0])
     hellos = [rank.hello for rank in following.seen.ranks.values()]
     recipe = warm.recipe(spec.command, spec.cwd, program, hellos)
     if isinstance(recipe, Text):
@@ -39,5 +37,5 @@ def start(home: Home, job: Job, following: Following) -> Finding | None:
         )
         return Finding("standby", "standby_unavailable", why)
     command = standby.command(hellos[0]["python"], recipe)
-    local.stand_by(folder, {**how, "command": command, "previous": str(following.spool.folder)})
+    local.stand_by(folder, {**how, "command": command, "previous": str(following.folder)})
     return None

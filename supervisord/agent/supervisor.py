@@ -1,7 +1,9 @@
 """Starting attempts, following them, and concluding them. Every step is safe to repeat after a crash."""
 
 import collections
+import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,19 +13,26 @@ from sqlalchemy import select
 
 from trainmedic.exporters.devices import Device
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import conclusion, history, launch, standby
+from trainmedic.supervisord.agent import admission, conclusion, creation, history, launch, standby
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.agent.watching import Watching
 from trainmedic.supervisord.checkpoints import shelf
-from trainmedic.supervisord.executors import local
+from trainmedic.supervisord.errors import NotFoundError, UserError
+from trainmedic.supervisord.executors import choice, local
+from trainmedic.supervisord.executors.base import Executor, UnreachableError
 from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.database import find_job
 from trainmedic.supervisord.store.models import Job
+from trainmedic.supervisord.text import Text
+from trainmedic.supervisord.watch import stops
 
 _log = logging.getLogger(__name__)
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _SLOWEST_TICK = 0.05, 1.0
+_SECONDS_A_SPOOL = 0.002  # between ticks, so that looking at many takes a bounded share of a core
+_RANKS_A_SECOND = 500  # that are compared with each other
 _RETRY_SECONDS = 2.0
 _DRAIN_SECONDS = 60.0
 
@@ -31,12 +40,32 @@ _DRAIN_SECONDS = 60.0
 class Supervisor:
     def __init__(self, context: Context, outbox: Outbox, devices: Callable[[], Sequence[Device]]) -> None:
         self._context, self._outbox, self.devices = context, outbox, devices
-        self._watching = Watching(context, outbox)
+        self._watching, self._admission = Watching(context, outbox), admission.Admission(context, devices)
         self.following: dict[int, Following] = {}  # the newest attempt of each job, until its metrics expire
         self._running: dict[int, Following] = {}
+        self._executors: dict[int, Executor] = {}
+        self._delays: dict[int, Text] = {}
         self._locks: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
-        self._ticking = threading.Lock()
+        self._ticking, self._next_tick = threading.Lock(), 0.0
         self._ticker = context.every(_TICK_SECONDS, self._tick)
+        context.every(2, lambda: self.admit() if self._admission.reasons else None)
+
+    def executor(self, job: Job) -> Executor:
+        if job.id not in self._executors:
+            home, spec = self._context.home, JobSpec(**job.spec)
+            made = choice.for_job(home, self._context.config, job.key, spec, history.shell_of(home, job.id))
+            self._executors[job.id] = made
+        return self._executors[job.id]
+
+    def waits_for(self, job: Job) -> Text:
+        if following := self._running.get(job.id):
+            return following.waits_for
+        return Text() if job.ended else self._admission.reasons.get(job.id) or self._delays.get(job.id, Text())
+
+    def admit(self) -> None:
+        for job_id in self._admission.admit():
+            self._context.later(0, self.proceed, job_id)
+            self._outbox.wake()
 
     def lock(self, job_id: int) -> threading.RLock:
         """Held by whatever changes this job."""
@@ -50,9 +79,12 @@ class Supervisor:
 
     def adopt(self) -> None:
         with self._context.database.transaction() as session:
-            ids = session.scalars(select(Job.id).where(Job.state.not_in(lifecycle.ENDED))).all()
-        for job_id in ids:
-            self.proceed(job_id)
+            jobs = session.scalars(select(Job).where(Job.state.not_in(lifecycle.ENDED)).order_by(Job.id)).all()
+        for job in jobs:
+            if job.state == lifecycle.RUNNING:
+                self.proceed(job.id)
+            else:  # a start may have to wait for hosts
+                self._context.later(0, self.proceed, job.id)
 
     def proceed(self, job_id: int) -> None:
         """Take the job's next step: start its waiting attempt when it is due, or follow its running one."""
@@ -63,6 +95,11 @@ class Supervisor:
             with self.lock(job_id):
                 action(*args)
             self._context.problems.pop(f"job {job_id}", None)
+        except NotFoundError:
+            pass  # it was cleaned away
+        except UnreachableError as error:
+            self._delays[job_id] = Text(f"cannot reach {error}", f"无法连接 {error}")
+            self._context.later(_RETRY_SECONDS, self._with_retries, job_id, action, *args)
         except Exception as error:  # a full disk or a locked database passes, and the job must not be lost
             self._complain(job_id, error)
             self._context.later(_RETRY_SECONDS, self._with_retries, job_id, action, *args)
@@ -74,74 +111,114 @@ class Supervisor:
         self._context.report(f"job {job_id}", f"The agent cannot go on with job {job_id}, and keeps trying: {said}")
 
     def _proceed(self, job_id: int) -> None:
-        job, home = self.load(job_id), self._context.home
+        job = self.load(job_id)
+        self._delays.pop(job_id, None)
+        if job.state in lifecycle.ENDED:
+            if executor := self._executors.pop(job_id, None):
+                executor.close()
+            self.admit()
         if job.state in lifecycle.ENDED or job_id in self._running:
             return
-        attempt = job.attempts[-1]
-        folder = home.attempt(job_id, attempt.number)
+        attempt, executor = job.attempts[-1], self.executor(job)
+        folder = self._context.home.attempt(job_id, attempt.number)
         if attempt.started is None:
+            if not admission.is_admitted(job):
+                self.admit()
+                if (job := self.load(job_id)).ended or not admission.is_admitted(job):
+                    return
             if wait := self._time_to_wait(job):
                 self._context.later(wait, self.proceed, job_id)
                 return
-            try:
-                moved = launch.prepare(home, job, attempt)
-            except (PermissionError, FileNotFoundError, NotADirectoryError) as error:  # waiting would not help
-                moved = {}
-                local.record_no_start(folder, str(error))
-            with self._context.database.transaction() as session:
-                job = find_job(session, job_id)
-                job.attempts[-1].started, job.attempts[-1].set_aside = time.time(), moved
-                conclusion.advance(job, "start")
-        local.start(folder)
+            job = self._commit(job, executor)
+        following = Following(job, folder, executor)
+        if not following.refusal:
+            executor.start(folder, following.plan)
         with self._ticking:
-            self._running[job_id] = self.following[job_id] = Following(job, folder)
+            self._running[job_id] = self.following[job_id] = following
             self._ticker.resume()
 
+    def _commit(self, job: Job, executor: Executor) -> Job:
+        moved, refusal = {}, None
+        try:
+            if executor.spec.hosts:
+                executor.check()
+            moved = launch.prepare(self._context.home, job, executor, self.devices())
+        except UnreachableError:
+            raise
+        except (UserError, PermissionError, FileNotFoundError, NotADirectoryError) as error:  # waiting would not help
+            refusal = {"reason": stops.NO_START, "error": str(error)}
+        with self._context.database.transaction() as session:
+            job = find_job(session, job.id)
+            job.attempts[-1].started, job.attempts[-1].set_aside, job.attempts[-1].stop = time.time(), moved, refusal
+            conclusion.advance(job, "start")
+        return job
+
     def _time_to_wait(self, job: Job) -> float:
-        attempt, now = job.attempts[-1], time.time()
-        if attempt.not_before > now:
+        attempt, now, plan = job.attempts[-1], time.time(), Plan.from_json(job.attempts[-1].plan)
+        longest = (job.attempts[-2].decision or {})["en"]["delay_seconds"] + 1 if attempt.number > 1 else math.inf
+        if 0 < attempt.not_before - now <= longest:  # any longer, and the clock has been set back
             return attempt.not_before - now
-        if not all(shelf.takes_writes(*need) for need in Plan.from_json(attempt.plan).needs_space.items()):
-            return 5.0
-        last = self.following.get(job.id)
-        pids = {rank.pid for rank in last.seen.ranks.values()} if last else set()
-        draining = any(pids & set(device.processes) for device in self.devices())
+        for folder, size in plan.needs_space.items():
+            if not self.executor(job).on_disk(shelf.takes_writes, folder, size):
+                self._delays[job.id] = Text(f"{folder} takes no writes", f"{folder} 无法写入")
+                return 5.0
+        last, devices = self.following.get(job.id), self.devices()
+        if set(plan.gpus) - {device.uuid for device in devices}:
+            self._delays[job.id] = Text("its devices cannot be read", "无法读取它的设备")
+            return 2.0
+        pids = {rank.pid for rank in last.seen.ranks.values()} if last and last.spec.is_local else set()
+        draining = any(pids & set(device.processes) for device in devices)
         return 0.5 if draining and now < attempt.not_before + _DRAIN_SECONDS else 0.0
 
     def _tick(self) -> None:
         with self._ticking:
             if not self._running:
                 self._ticker.pause()
-        for following in list(self._running.values()):
+        running, now = list(self._running.values()), time.monotonic()
+        if now < self._next_tick:
+            return
+        self._next_tick = now + min(_SECONDS_A_SPOOL * sum(len(f.nodes.spools) for f in running), _SLOWEST_TICK)
+        for following in running:
             lock = self.lock(following.job_id)
             if not following.is_concluding and lock.acquire(blocking=False):
                 try:
-                    self._observe(following)
+                    self._observe(following, now)
                     self._context.problems.pop(f"job {following.job_id}", None)
                 except Exception as error:  # one job's trouble must not blind us to the others
                     self._complain(following.job_id, error)
                 finally:
                     lock.release()
 
-    def _observe(self, following: Following) -> None:
-        journal = following.spool.journal()
-        if "exit" in journal:
+    def _observe(self, following: Following, now: float) -> None:
+        nodes, executor, folder = following.nodes, following.executor, following.folder
+        nodes.read_journals()
+        running = nodes.running
+        if (closing := following.refusal or executor.closing(folder, not running)) is not None:
             following.is_concluding = True
-            ending = {**journal["exit"], "pid": journal.get("job", {}).get("pid")}
-            self._context.later(0, self._with_retries, following.job_id, self._conclude, following, ending)
+            nodes.read_journals()
+            self._context.later(
+                0, self._with_retries, following.job_id, self._conclude, following, nodes.ending(closing)
+            )
             return
-        if time.monotonic() >= following.next_runner_check:
-            following.next_runner_check = time.monotonic() + 1
-            local.ensure_runner(following.spool.folder)
+        if following.stop:
+            executor.stop(folder)
+            if following.stop.get("force") and executor.blind:
+                executor.abandon(folder)
+        if now >= following.next_runner_check or not running:
+            following.next_runner_check = now + 1
+            executor.tend(folder, not running or (bool(following.stop) and len(running) < len(nodes.spools)))
+            self._watching.note_cluster(following)
+        if not following.has_begun:
+            following.has_begun, following.started = nodes.have_started, max(following.started, nodes.began)
+            return
+        following.read()
+        if now >= following.next_findings:
+            following.next_findings = now + max(1, len(following.seen.ranks) / _RANKS_A_SECOND)
             following.note_devices(self.devices())
-            following.read()
             self._watching.note_findings(following)
             self._watching.note_stall(following)
-        if following.stop:
-            local.ask_to_stop(journal)
-        following.read()
         if standby.is_due(following):
-            unavailable = standby.start(self._context.home, self.load(following.job_id), following)
+            unavailable = standby.start(self._context.home, self.load(following.job_id), following, self.devices())
             if unavailable:
                 self._watching.report(following, unavailable)
         if not following.stop and (reason := self._watching.reason_to_stop(following)):
@@ -150,10 +227,12 @@ class Supervisor:
     def stop(self, job_id: int, reason: dict[str, Any]) -> None:
         """The reason is stored first, so that our own SIGTERM is never taken for the cause."""
         with self._context.database.transaction() as session:
-            find_job(session, job_id).attempts[-1].stop = reason
+            attempt = find_job(session, job_id).attempts[-1]
+            attempt.stop = reason = {**(attempt.stop or {}), **reason}
         if following := self._running.get(job_id):
             following.stop = reason
-            local.ask_to_stop(following.spool.journal())
+            with contextlib.suppress(OSError):  # the next tick tries again
+                following.executor.stop(following.folder)
 
     def _conclude(self, following: Following, ending: dict[str, Any]) -> None:
         context, job_id = self._context, following.job_id
@@ -167,10 +246,13 @@ class Supervisor:
         with context.database.transaction() as session:
             job = find_job(session, job_id)
             conclusion.record(context, session, job, ending, reached)
+            successor = creation.hand_on(context.home, session, job)
         del self._running[job_id]
         self._outbox.wake()
+        if successor:
+            context.later(0, self.proceed, successor.id)
         chosen = reached.decision.plan.checkpoint if reached.decision.plan else None
-        try:
-            shelf.tidy(history.checkpoints_of(job.attempts), chosen, is_done=job.state == lifecycle.SUCCEEDED)
-        finally:
-            self.proceed(job_id)  # last, as the next attempt makes links of its own
+        with contextlib.suppress(UnreachableError, OSError):
+            is_done = job.state == lifecycle.SUCCEEDED
+            following.executor.on_every_disk(shelf.tidy, history.checkpoints_of(job.attempts), chosen, is_done)
+        self.proceed(job_id)  # last, as the next attempt makes links of its own

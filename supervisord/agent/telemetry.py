@@ -16,11 +16,12 @@ from trainmedic.exporters.collector import Row
 from trainmedic.exporters.devices import Device
 from trainmedic.exporters.readers import Reading
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import history
+from trainmedic.supervisord.agent import history, views
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.store.models import PENDING, REFUSED, Job
+from trainmedic.supervisord.text import Text
 from trainmedic.supervisord.watch.rank import Rank
 
 _FROM_PROBE = {
@@ -47,7 +48,9 @@ class Telemetry:
         self._vendors = [Reading("nvml", nvml.Reader()), Reading("ascend", ascend.read, stall_seconds=25)]
         self._memory = Reading("memory", host.memory)
         self._processes = Reading("processes", lambda: host.processes(self._pids()))
-        self._disks = Reading("disks", lambda: host.disks(map(_checkpoint_folder, list(following.values()))))
+        self._disks = Reading(
+            "disks", lambda: host.disks(_checkpoint_folder(f) for f in list(following.values()) if not f.spec.hosts)
+        )
         self._readings: list[Reading[Any]] = [*self._vendors, self._memory, self._processes, self._disks]
 
     def start(self) -> None:
@@ -64,7 +67,11 @@ class Telemetry:
         return [device for vendor in self._vendors for device in vendor.value or ()]
 
     def _pids(self) -> dict[int, float]:
-        running = [following for following in list(self._following.values()) if not following.is_concluding]
+        running = [
+            following
+            for following in list(self._following.values())
+            if not following.is_concluding and following.spec.is_local
+        ]
         ranks = [rank for following in running for rank in list(following.seen.ranks.values())]
         return {rank.pid: rank.since for rank in ranks if rank.pid and rank.hello.get("host") == self._host}
 
@@ -80,16 +87,22 @@ class Telemetry:
         return jobs
 
     def rows(self) -> Iterator[Row]:
-        now, here, found = time.time(), {"host": self._host}, self.devices()
+        now, here = time.time(), {"host": self._host}
+        by_host: dict[str, Sequence[Device]] = {self._host: self.devices()}
         for job in self._jobs():
             labels = {"job_id": str(job.id), "job_name": job.name}
             following = self._following.get(job.id)
             yield from self._job_rows(job, labels, following, now)
-            for rank in list(following.seen.ranks.values()) if following else ():
-                is_live = job.state == lifecycle.RUNNING and rank.hello.get("host") == self._host
-                yield from self._rank_rows(rank, labels, found if is_live else (), is_live, now)
-        for device in found:
-            yield from _device_rows(device, here)
+            if not following:
+                continue
+            live = following if job.state == lifecycle.RUNNING else None
+            if live and not live.spec.is_local:
+                by_host |= live.devices_by_host
+            for rank in list(following.seen.ranks.values()):
+                yield from self._rank_rows(rank, labels, live, by_host, now)
+        for name, found in by_host.items():
+            for device in found:
+                yield from _device_rows(device, {"host": name})
         yield here, {f"host_{name}": value for name, value in (self._memory.value or {}).items()}
         for reading in self._readings:
             if reading.applies:
@@ -99,8 +112,9 @@ class Telemetry:
             yield {"channel": channel}, {"alerts_pending": counts[PENDING], "alerts_failed_total": counts[REFUSED]}
 
     def _job_rows(self, job: Job, labels: dict[str, str], following: Following | None, now: float) -> Iterator[Row]:
+        shown = views.state_of(job, following.waits_for if following else Text())
         for state in lifecycle.STATES:
-            yield {**labels, "state": state}, {"job_state": state == job.state}
+            yield {**labels, "state": state}, {"job_state": state == shown}
         if not job.attempts:
             return
         restarts = collections.defaultdict(list)
@@ -126,13 +140,18 @@ class Telemetry:
         )
 
     def _rank_rows(
-        self, rank: Rank, job: dict[str, str], found: Sequence[Device], is_live: bool, now: float
+        self, rank: Rank, job: dict[str, str], live: Following | None, by_host: dict[str, Sequence[Device]], now: float
     ) -> Iterator[Row]:
         labels = {**job, "rank": str(rank.number), "host": rank.hello.get("host", self._host)}
         values = {name: rank.values.get(key) for name, key in _FROM_PROBE.items()}
         values |= {name: rank.peak(key, now) for name, key in _PEAKS.items()}
         values |= {"rank_step": rank.last.get("step"), "rank_last_step_timestamp_seconds": rank.last.get("time")}
-        process = (self._processes.value or {}).get(rank.pid or 0, {}) if is_live else {}
+        found = by_host.get(labels["host"]) if live else None
+        process: dict[str, Any] = {}
+        if live and live.spec.is_local and labels["host"] == self._host:
+            process = (self._processes.value or {}).get(rank.pid or 0, {})
+        elif live and (pulse := live.seen.pulses.get((labels["host"], rank.pid or 0))):
+            process = {"resident_memory_bytes": pulse.get("resident"), "cpu_seconds_total": pulse.get("cpu")}
         yield labels, values | {f"rank_{name}": value for name, value in process.items()}
         for layer, norm in rank.values.get("layers", {}).items():
             yield {**labels, "layer": layer}, {"rank_layer_grad_norm": norm}

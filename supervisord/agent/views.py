@@ -6,13 +6,16 @@ import time
 from typing import Any
 
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import history, launch
+from trainmedic.supervisord.agent import history, launch, plain_command
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.checkpoints import inspect
+from trainmedic.supervisord.executors import slurm
 from trainmedic.supervisord.home import Home
 from trainmedic.supervisord.masking import mask, mask_command
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.store.models import Attempt, Job
+from trainmedic.supervisord.text import Text, duration
+from trainmedic.supervisord.watch import horizon
 
 _NEWEST_CHECKPOINTS = 50
 
@@ -27,14 +30,33 @@ def _number(value: float | None) -> float | str | None:
     return value if value is None or math.isfinite(value) else str(value)  # JSON has no NaN
 
 
-def summary(job: Job, following: Following | None) -> dict[str, Any]:
+def state_of(job: Job, waits_for: Text) -> str:
+    """An attempt that Slurm has not started yet is committed, but does not run."""
+    if job.state == lifecycle.RUNNING and waits_for:
+        return lifecycle.RESTARTING if len(job.attempts) > 1 else lifecycle.QUEUED
+    return job.state
+
+
+def is_scheduled(job: Job) -> bool:
+    return bool(job.repeats or (job.state == lifecycle.QUEUED and (job.spec.get("at") or job.waits_on)))
+
+
+def summary(job: Job, following: Following | None, waits_for: Text, language: str = "en") -> dict[str, Any]:
     started = [attempt for attempt in job.attempts if attempt.started]
     causes = [attempt.diagnosis["en"]["category"] for attempt in started if attempt.diagnosis]
     steps = [attempt.outcome["last_step"] for attempt in started[-1:] if attempt.outcome]
+    due = next((a.not_before for a in job.attempts if not a.started and a.not_before > time.time()), None)
+    blind = following.executor.blind if following and job.state == lifecycle.RUNNING else Text()
+    when = Text(f"due in {(left := duration(due - time.time()))}", f"{left} 后开始") if due else Text()
     return {
         "id": str(job.id),
         "name": job.name,
-        "state": job.state,
+        "state": state_of(job, waits_for),
+        "waiting_for": (waits_for or when or blind).get(language) or None,
+        "note": job.note and job.note[language],
+        "schedule": {key: job.spec.get(key) for key in ("at", "cron", "timezone", "after")} | {"next": _stamp(due)}
+        if is_scheduled(job)
+        else None,
         "command": mask_command(job.spec["command"]),
         "submitted": _stamp(job.submitted),
         "ended": _stamp(job.ended),
@@ -44,15 +66,18 @@ def summary(job: Job, following: Following | None) -> dict[str, Any]:
     }
 
 
-def detail(home: Home, job: Job, following: Following | None, language: str, brief: bool) -> dict[str, Any]:
+def detail(
+    home: Home, job: Job, following: Following | None, waits_for: Text, language: str, brief: bool
+) -> dict[str, Any]:
     """`brief` leaves out the checkpoints and ranks, for callers that ask often."""
     running = following if following and job.state == lifecycle.RUNNING else None
     now = time.time()
-    view = summary(job, following) | {
+    view = summary(job, following, waits_for, language) | {
+        "logs_removed": _stamp(job.cleaned),
         "cwd": job.spec["cwd"],
         "muted_until": _stamp(job.muted_until) if (job.muted_until or 0) > now else None,
         "options": {
-            key: mask(v) if isinstance(v, str) else v
+            key: mask(v) if isinstance(v, str) else mask_command(v) if isinstance(v, list) else v
             for key, v in job.spec.items()
             if key not in ("command", "cwd", "name")
         },
@@ -69,11 +94,12 @@ def detail(home: Home, job: Job, following: Following | None, language: str, bri
     checkpoints = history.checkpoints_of(job.attempts) + (running.checkpoints() if running else [])
     moved = {attempt.number - 1: attempt.set_aside or {} for attempt in job.attempts}
     view["goodput"] = history.goodput(job, running.outcome(now) if running else None, now)
-    view["without_trainmedic"] = launch.without_us(home, job)
+    view["total_steps"], view["seconds_left"] = horizon.of(running.seen, running.rhythm) if running else (None, None)
+    view["without_trainmedic"] = plain_command.without_us(home, job)
     view["checkpoints"] = [
         {
             **{key: getattr(checkpoint, key) for key in ("path", "step", "attempt", "kind", "health")},
-            "available": inspect.is_whole(checkpoint),
+            "available": None if job.spec.get("hosts") else inspect.is_whole(checkpoint),
             "set_aside": moved.get(checkpoint.attempt, {}).get(checkpoint.path)
             if checkpoint.health != "healthy"
             else None,
@@ -91,11 +117,30 @@ def detail(home: Home, job: Job, following: Following | None, language: str, bri
         }
         | {
             name: _number(rank.values.get(key))
-            for name, key in (("loss", "loss"), ("grad_norm", "grad_norm"), ("learning_rate", "lr"))
+            for name, key in (
+                ("loss", "loss"),
+                ("grad_norm", "grad_norm"),
+                ("learning_rate", "lr"),
+                ("step_seconds", "seconds"),
+            )
         }
         for rank in sorted(following.seen.ranks.values() if following else (), key=lambda rank: rank.number)
     ]
     return view
+
+
+def curves(job: Job, following: Following | None) -> dict[str, Any]:
+    running, now = following if job.state == lifecycle.RUNNING else None, time.time()
+    found = [
+        (a.number, running.seen.curve() if running and not a.ended else a.curve) for a in job.attempts if a.started
+    ]
+    return {
+        "attempts": [
+            {"attempt": number, "points": [(step, _number(loss), _number(norm)) for step, loss, norm in points or ()]}
+            for number, points in found
+        ],
+        "seconds": history.time_spent(job, running.outcome(now) if running else None, now),
+    }
 
 
 def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str, Any]:
@@ -110,6 +155,7 @@ def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str,
         "last_step": outcome.get("last_step"),
         "was_warm": outcome.get("was_warm"),
         "resumed_from": plan.checkpoint.path if plan.checkpoint else None,
+        "resumed_step": plan.checkpoint.step if plan.checkpoint else None,
         "adjustments": {
             "lr_scale": plan.lr_scale,
             "max_workers": plan.max_workers,
@@ -119,6 +165,9 @@ def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str,
             "arguments_inside_wrapper": {script: mask_command(edit["arguments"]) for script, edit in edits.items()},
         },
         "set_aside": attempt.set_aside or {},
+        "gpus": plan.gpus,
+        "hosts": outcome.get("hosts") or job.spec.get("hosts", []),
+        "slurm_job": slurm.record_of(home.attempt(job.id, attempt.number)).get("id") if job.spec.get("slurm") else None,
         "diagnosis": attempt.diagnosis[language] if attempt.diagnosis else None,
         "decision": attempt.decision[language] if attempt.decision else None,
     }

@@ -1,5 +1,6 @@
 """What the agent makes of a running attempt: findings to report, and reasons to stop it."""
 
+import contextlib
 import dataclasses
 import time
 from typing import Any
@@ -8,12 +9,16 @@ from trainmedic.supervisord.agent import notices, stacks
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
+from trainmedic.supervisord.executors.base import UnreachableError
+from trainmedic.supervisord.recovery import ledger, resume
 from trainmedic.supervisord.store import models
 from trainmedic.supervisord.store.database import find_job
+from trainmedic.supervisord.text import Text
 from trainmedic.supervisord.watch import findings, machine, peers, stops
 from trainmedic.supervisord.watch.finding import Finding
 
 _SPY_AFTER_SECONDS, _SPY_SECONDS = 5.0, 8.0
+_BLIND_SECONDS = 30.0
 _MOST_STALLS = 10  # for one attempt
 
 
@@ -36,6 +41,30 @@ class Watching:
             following.awaits_recovery = False
             self._outbox.wake()
 
+    def note_cluster(self, following: Following) -> None:
+        blind, now = following.executor.blind, time.monotonic()
+        following.blind_since = (following.blind_since or now) if blind else None
+        if now > (following.blind_since or now) + _BLIND_SECONDS:
+            summary = Text(
+                f"Out of sight: {blind.en}. Nothing is restarted until it answers, as it may still be training. "
+                f"If it is gone for good: trainmedic cancel --force {following.job_id}",
+                f"失去联系：{blind.zh}。它可能仍在训练，恢复联系之前不会重启。"
+                f"如确认它不会恢复：trainmedic cancel --force {following.job_id}",
+            )
+            self.report(following, Finding("blind", "host_unreachable", summary, alerts=True))
+        if not following.has_checked_sharing and not blind and following.seen.saves:
+            old = [c for c in following.checkpoints() if c.health == ledger.HEALTHY and c.time < time.time() - 65]
+            if old:  # by now NFS shows it everywhere
+                following.has_checked_sharing = True
+                self._context.later(0, self._check_sharing, following, old[-1])
+
+    def _check_sharing(self, following: Following, checkpoint: ledger.Checkpoint) -> None:
+        with contextlib.suppress(UnreachableError, OSError):
+            hosts = following.executor.hosts_without(checkpoint)
+            if 0 < len(hosts) < len(following.spec.hosts):
+                summary = resume.not_visible(checkpoint.path, hosts)
+                self.report(following, Finding("sharing", "checkpoint_not_shared", summary, alerts=True))
+
     def note_stall(self, following: Following) -> None:
         rhythm, now = following.rhythm, time.monotonic()
         may_train = following.seen.ranks or following.seen.pulses
@@ -48,12 +77,14 @@ class Watching:
 
     def reason_to_stop(self, following: Following) -> dict[str, Any] | None:
         spec, plan, seen = following.spec, following.plan, following.seen
+        only_alerts = spec.alert_only or self._context.config.alert_only
+        if not only_alerts and (peer := following.nodes.reason_to_stop(time.monotonic())):
+            return peer
         # A script that finds its own checkpoint may rightly choose one that we do not know,
         # and the probe may not see it read a format that it did not see written.
         was_told = bool(plan.resume_arguments or plan.resume_in_framework)
         must_read = plan.checkpoint if was_told and plan.checkpoint and plan.checkpoint.step is not None else None
         reason = stops.reason_to_stop(seen, following.rhythm, spec.hang_timeout, must_read)
-        only_alerts = spec.alert_only or self._context.config.alert_only
         if reason and reason["reason"] == stops.HANG:  # the restart's own alert says it all
             self.report(following, findings.stall_now(seen, following.rhythm)._replace(alerts=only_alerts))
         elif reason and only_alerts and (diagnosis := stops.diagnosis_of(reason, seen)):

@@ -1,5 +1,7 @@
 """Which checkpoints exist, and which of them are whole."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import glob
@@ -17,6 +19,7 @@ _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pth.tar", ".distcp")
 _NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
 _NOT_SAVES = (".py", ".pyc", ".log", ".txt", ".out", ".err", ".jsonl", ".csv", ".ipynb", ".sh", ".lock")
 _MOST_ENTRIES = 20_000
+_LARGEST_DOCUMENT = 1 << 20
 
 
 def is_unchanged(path: str | None, file: File) -> bool:
@@ -79,14 +82,23 @@ def _files_in(path: str) -> Iterator[File]:
             yield File(name, status.st_size, status.st_mtime_ns)
 
 
-def by_glob(pattern: str, attempt: int, since: float, known: Iterable[Checkpoint]) -> list[Checkpoint]:
-    """Matches that were written since `since` and that the probe did not see."""
+def _matches(pattern: str) -> Iterator[tuple[str, tuple[File, ...], float]]:
+    for path in map(os.path.realpath, glob.glob(pattern, recursive=True)):
+        if files := tuple(_files_in(path)):
+            yield path, files, max(file.mtime for file in files) / 1e9
+
+
+def stamps(pattern: str) -> dict[str, float]:
+    """When each match was last written. Comparing these needs no clock, which the disk's need not agree with."""
+    return {path: written for path, _, written in _matches(pattern)}
+
+
+def by_glob(pattern: str, attempt: int, before: dict[str, float], known: Iterable[Checkpoint]) -> list[Checkpoint]:
+    """Matches that have changed since the stamps `before`, and that the probe did not see."""
     seen = {(file.path, file.mtime) for checkpoint in known for file in checkpoint.files}
     found = []
-    for path in map(os.path.realpath, glob.glob(pattern, recursive=True)):
-        files = tuple(_files_in(path))
-        written = max((file.mtime for file in files), default=0) / 1e9
-        if written >= since and files and not any((file.path, file.mtime) in seen for file in files):
+    for path, files, written in _matches(pattern):
+        if written != before.get(path) and not any((file.path, file.mtime) in seen for file in files):
             seen.update((file.path, file.mtime) for file in files)
             health = ledger.PARTIAL if any(_is_torn(file.path) for file in files) else ledger.HEALTHY
             found.append(Checkpoint(path, None, written, attempt, ledger.RESUMABLE, health, files))
@@ -114,3 +126,33 @@ def _looks_saved(path: str) -> bool:
     folder, name = os.path.split(path.lower())
     in_own_folder = re.fullmatch(r"(?:ckpt|checkpoint)s?(?:\W?_?\d+)?", os.path.basename(folder))
     return name.endswith(_SUFFIXES) or (bool(_NAMED.search(name) or in_own_folder) and not name.endswith(_NOT_SAVES))
+
+
+def whole_ones(checkpoints: Iterable[Checkpoint]) -> list[bool]:
+    return [is_whole(checkpoint) for checkpoint in checkpoints]
+
+
+def is_in_place(checkpoint: Checkpoint, or_copied: bool) -> bool:
+    """Under its own name. A copy, made by hand or by that node's own rank, has its size but another date."""
+    files = [file for file in checkpoint.files if ledger.is_under(file.path, checkpoint.path)]
+    if not or_copied:
+        return all(is_unchanged(file.path, file) for file in files)
+    return all(os.path.isfile(f.path) and os.path.getsize(f.path) == f.size and not _is_torn(f.path) for f in files)
+
+
+def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known: Iterable[str]) -> list[str]:
+    """`look_alikes` in the folders that the command names, and in its own."""
+    named = (os.path.join(cwd, word.rpartition("=")[2]) for word in words)
+    return look_alikes([*(os.path.normpath(path) for path in named if os.path.isdir(path)), cwd], since, skip, known)
+
+
+def documents(words: Iterable[str], cwd: str) -> dict[str, str]:
+    """The configuration files that the command names."""
+    found = {}
+    for name in (word.rpartition("=")[2] for word in words):
+        if name.endswith((".yaml", ".yml", ".json")):
+            with contextlib.suppress(OSError, ValueError):
+                if os.path.getsize(os.path.join(cwd, name)) <= _LARGEST_DOCUMENT:
+                    with open(os.path.join(cwd, name), encoding="utf-8-sig") as file:
+                        found[name] = file.read()
+    return found

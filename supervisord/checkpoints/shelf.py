@@ -1,5 +1,7 @@
 """Moving bad checkpoints aside and a healthy one back. Nothing of the user's is deleted or overwritten."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import os

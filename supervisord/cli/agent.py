@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
+from trainmedic.supervisord import ownership
 from trainmedic.supervisord.cli.client import Client, NoAgentError
 from trainmedic.supervisord.cli.output import print_json, table
 from trainmedic.supervisord.home import Home
@@ -30,6 +31,8 @@ def _status(client: Client) -> dict[str, Any]:
     try:
         return dict(client.ask("GET", "/agent"))
     except NoAgentError:
+        if client.home.is_shared and client.home.state.exists():
+            ownership.check(client.home)
         return {"running": False, "pid": None, "home": str(client.home.state)}
 
 
@@ -40,7 +43,11 @@ def _print(status: dict[str, Any], as_json: bool) -> None:
         print("The agent is not running. Any command that needs it starts it.")
     else:
         rows = [("agent", f"running, pid {status['pid']}, version {status['version']}"), ("home", status["home"])]
-        rows += [("metrics", status["metrics_url"] or "not served"), ("active jobs", status["active_jobs"])]
+        rows += [
+            ("database", status.get("database")),
+            ("metrics", status["metrics_url"] or "not served"),
+            ("active jobs", status["active_jobs"]),
+        ]
         for name, counts in status["channels"].items():
             rows.append((f"channel {name}", f"{counts['pending']} waiting, {counts['refused']} refused"))
         print(*table(rows + [("problem", problem) for problem in status["problems"]]), sep="\n")

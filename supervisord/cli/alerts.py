@@ -13,7 +13,7 @@ from trainmedic.supervisord.cli.client import Client, job_path
 from trainmedic.supervisord.cli.output import note, print_json, table
 from trainmedic.supervisord.errors import UserError, suggestion
 from trainmedic.supervisord.home import write_private
-from trainmedic.supervisord.spec import parse_duration
+from trainmedic.supervisord.timing import parse_duration
 
 _SERVICES = {
     "hooks.slack.com/": "slack",

@@ -6,21 +6,28 @@ import json
 import os
 import select
 import socket
-import subprocess
 import sys
 import time
 import urllib.parse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trainmedic
+from trainmedic.supervisord import api
 from trainmedic.supervisord.cli.output import note
 from trainmedic.supervisord.errors import NotFoundError, UserError
 from trainmedic.supervisord.home import Home
 from trainmedic.supervisord.runner.layout import MARKER
 from trainmedic.supervisord.text import locale_language
 
+if TYPE_CHECKING:
+    import subprocess
+
 _START_SECONDS = 120
 _ANSWER_SECONDS = 120
+_OLDER = (
+    "The running agent is from another version of trainmedic. Run `trainmedic agent stop`: "
+    "jobs go on, and the next command starts the new agent."
+)
 
 
 class NoAgentError(Exception):
@@ -34,16 +41,20 @@ class BusyError(UserError):
 class Client:
     def __init__(self, home: Home | None = None) -> None:
         self.home = home or Home.find()
+        self._has_met_agent = False
 
     def ask(self, method: str, path: str, body: Any = None) -> Any:
         """Without starting an agent."""
-        connection = http.client.HTTPConnection("localhost")
+        connection, payload = http.client.HTTPConnection("localhost"), None if body is None else json.dumps(body)
+        if len(payload or "") > api.LARGEST_REQUEST:
+            raise UserError(
+                f"The command and its environment exceed {api.LARGEST_REQUEST >> 20} MiB. Pass data in files."
+            )
         try:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(_ANSWER_SECONDS)
             with self.home.socket_address() as address:
                 connection.sock.connect(address)
-            payload = None if body is None else json.dumps(body)
             connection.request(method, f"/v1{path}", payload, {"Content-Type": "application/json"})
             response = connection.getresponse()
             status, data = response.status, response.read()
@@ -53,16 +64,18 @@ class Client:
             raise NoAgentError from None
         finally:
             connection.close()
+        if path != "/agent" and int(response.getheader(api.LEVEL_HEADER, 0)) < api.LEVEL:
+            raise UserError(_OLDER)
         if status == 200:
             return json.loads(data)
         if data.startswith(b'{"error"'):
             raise {404: NotFoundError, 503: BusyError}.get(status, UserError)(json.loads(data)["error"])
-        raise UserError(
-            f"The agent answered with status {status}; see {self.home.agent_log}. After an upgrade, "
-            "`trainmedic agent stop` makes way for a new agent and leaves jobs running."
-        )
+        raise UserError(f"The agent answered with status {status}. See {self.home.agent_log}.")
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
+        if method != "GET" and not self._has_met_agent:  # an older agent would act, and only then be found out
+            self.call("GET", "/gpus")
+            self._has_met_agent = True
         for _ in range(5):
             try:
                 return self.ask(method, path, body)
@@ -74,7 +87,8 @@ class Client:
         return dict(self.call("GET", f"{job_path(reference)}?language={locale_language()}&brief={brief}"))
 
     def warn_of_problems(self) -> None:
-        for problem in self.call("GET", "/agent")["problems"]:
+        status = self.call("GET", "/agent")
+        for problem in status["problems"] + [_OLDER] * (status["version"] != trainmedic.__version__):
             note(problem)
 
     def _is_up(self) -> bool:
@@ -85,10 +99,12 @@ class Client:
         return True
 
     def start_agent(self) -> None:
-        from trainmedic.supervisord import config
+        from trainmedic.supervisord import config, ownership
 
         config.load(self.home.config)  # an agent without its channels would lose alerts
         self.home.prepare()
+        if self.home.is_shared:
+            ownership.check(self.home)
         deadline = time.monotonic() + _START_SECONDS
         with open(self.home.run / "start.lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # of many commands that race, one starts it and the rest wait
@@ -98,7 +114,11 @@ class Client:
                 if self.is_locked():  # one is starting or stopping
                     time.sleep(0.05)
                 else:
-                    self._spawn(deadline)
+                    self._start()
+
+    def _start(self) -> None:
+        with self.spawn("--detach") as agent:
+            self.await_agent(agent)
 
     def is_locked(self) -> bool:
         try:
@@ -110,36 +130,28 @@ class Client:
             pass
         return False
 
-    def _spawn(self, deadline: float) -> None:
+    def spawn(self, *options: str, **streams: Any) -> "subprocess.Popen[bytes]":
+        import subprocess
+
         env = {name: value for name, value in os.environ.items() if name not in (MARKER, "PYTHONPATH")}
         # The job's own modules must not shadow the agent's, unless that is how we were installed.
         ours = os.path.dirname(os.path.dirname(trainmedic.__file__))
         if ours in map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(":")):
             env["PYTHONPATH"] = ours
-        if env.get("TRAINMEDIC_HOME"):
-            env["TRAINMEDIC_HOME"] = str(self.home.state)
-        command = [sys.executable, "-P", "-m", "trainmedic", "agent", "run", "--detach"]
-        errors = self.home.run / "stderr.log"
-        with (
-            errors.open("wb") as log,
-            subprocess.Popen(
-                command,
-                cwd="/",
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            ) as agent,
-        ):
-            while not self._is_up() and time.monotonic() < deadline:
-                if (
-                    agent.stdout and select.select([agent.stdout], [], [], 0.03)[0]
-                ):  # it never prints, so this is its end
-                    said = errors.read_text(errors="replace").strip().removeprefix("trainmedic: ")
-                    if said and not self.is_locked():
-                        raise UserError(f"The agent could not start: {said.splitlines()[-1]}")
-                    return
+        env |= {"TRAINMEDIC_HOME": str(self.home.state), "TRAINMEDIC_CONFIG": str(self.home.config)}
+        command = [sys.executable, "-P", "-m", "trainmedic", "agent", "run", *options]
+        with (self.home.run / "stderr.log").open("wb") as log:
+            pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
+            return subprocess.Popen(command, cwd="/", env=env, start_new_session=True, **pipes, **streams)
+
+    def await_agent(self, agent: "subprocess.Popen[bytes]") -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not self._is_up() and time.monotonic() < deadline:
+            if agent.stdout and select.select([agent.stdout], [], [], 0.03)[0]:  # it never prints, so this is its end
+                said = (self.home.run / "stderr.log").read_text(errors="replace").strip().removeprefix("trainmedic: ")
+                if said and not self.is_locked():
+                    raise UserError(f"The agent could not start: {said.splitlines()[-1]}")
+                return
 
 
 def job_path(reference: str) -> str:

@@ -43,7 +43,10 @@ def _heading(text: str) -> None:
 
 def demo(_: Namespace) -> int:
     if importlib.util.find_spec("torch") is None:
-        raise UserError(f"The demo trains a real model and needs torch: {sys.executable} -m pip install torch numpy")
+        raise UserError(
+            f"The demo trains a real model and needs torch: {sys.executable} -m pip install torch numpy\n"
+            "With pipx: pipx inject trainmedic torch numpy. With uv: uv tool install again, --with torch --with numpy."
+        )
     texts: queue.Queue[str] = queue.Queue()
     with tempfile.TemporaryDirectory(prefix="trainmedic-demo-") as folder, _receiver(texts) as server:
         home = Path(folder, "home")
@@ -52,7 +55,7 @@ def demo(_: Namespace) -> int:
             f'language = "{locale_language()}"\n[metrics]\nlisten = "127.0.0.1:0"\n'
             f'[[alerts]]\ntype = "slack"\nurl = "http://127.0.0.1:{server.server_port}/"\n'
         )
-        os.environ.update(TRAINMEDIC_HOME=str(home), no_proxy="127.0.0.1", OMP_NUM_THREADS="1")
+        os.environ.update(TRAINMEDIC_HOME=str(home), TRAINMEDIC_CONFIG="", no_proxy="127.0.0.1", OMP_NUM_THREADS="1")
         shutil.copy(Path(__file__).with_name("demo_job.py"), Path(folder, "train.py"))
         client = Client()
         try:

@@ -20,7 +20,7 @@ from trainmedic.exporters.probe import resources
 from trainmedic.supervisord import config
 from trainmedic.supervisord.agent.preflight import LOW_FILE_LIMIT
 from trainmedic.supervisord.cli.client import Client
-from trainmedic.supervisord.cli.output import paint, print_json, table
+from trainmedic.supervisord.cli.output import print_json, table
 from trainmedic.supervisord.doctor import checks
 from trainmedic.supervisord.doctor.checks import FAILED, OK, SKIPPED, WARNING, Check
 from trainmedic.supervisord.errors import UserError
@@ -123,8 +123,8 @@ def doctor(arguments: Namespace) -> int:
     if arguments.json:
         print_json({"ok": is_ok, "checks": [check._asdict() for check in found]})
         return int(not is_ok)
-    for check, line in zip(found, table([(c.status, c.name, c.detail) for c in found]), strict=True):
-        print(paint(check.status, _COLOURS.get(check.status)) + line[len(check.status) :])
+    for check, line in zip(found, table([(c.status, c.name, c.detail) for c in found], {0: _COLOURS}), strict=True):
+        print(line)
         if check.fix:
             print(f"         Fix: {printable(check.fix)}")
     return int(not is_ok)

@@ -1,9 +1,14 @@
 """`trainmedic logs`, and following a job from attempt to attempt. Output is read straight from the spool."""
 
+import contextlib
+import math
+import os
 import re
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from trainmedic.supervisord import lifecycle
@@ -19,28 +24,49 @@ _RANK = re.compile(rb"\[(?:rank|default)(\d+)\]|\brank[ :=_]{0,2}(\d+)\b", re.IG
 
 
 class _Printer:
-    def __init__(self, client: Client, job_id: str, attempt: int, rank: int | None, stream: BinaryIO) -> None:
-        self._tail = Tail(client.home.attempt(int(job_id), attempt), layout.OUTPUT)
-        self._rank, self._stream, self._partial = rank, stream, b""
+    """An attempt's output. With several nodes, each line gets its node's name."""
+
+    def __init__(self, client: Client, job: dict[str, Any], attempt: int, rank: int | None, stream: BinaryIO) -> None:
+        self._folder, options = client.home.attempt(int(job["id"]), attempt), job["options"]
+        self._is_local = not (options.get("slurm") or options.get("hosts"))
+        self._is_named = not options.get("script") and max(options.get("nodes", 0), len(options.get("hosts", ()))) > 1
+        self._rank, self._stream = rank, stream
+        self._nodes: dict[Path, tuple[Tail, bytes]] = {}
+        self._partial: dict[Path, bytes] = {}
 
     def print_new(self, is_last: bool) -> None:
-        while data := self._tail.read():
-            self._stream.write((gap_notice(self._tail.skipped) if self._tail.skipped else b"") + self._select(data))
-        if is_last and self._partial:
-            self._stream.write(self._select(b"\n"))
+        for folder in [self._folder] if self._is_local else sorted(self._folder.glob(layout.node_name(0)[:-1] + "*")):
+            if folder not in self._nodes and (runner := layout.read_journal(str(folder)).get("runner")):
+                name = f"[{runner.get('host')}] ".encode() if self._is_named else b""
+                self._nodes[folder] = Tail(folder, layout.OUTPUT), name
+        for folder, (tail, name) in self._nodes.items():
+            while data := tail.read():
+                self._stream.write(
+                    (gap_notice(tail.skipped) if tail.skipped else b"") + self._select(folder, name, data)
+                )
+            if is_last and self._partial.get(folder):
+                self._stream.write(self._select(folder, name, b"\n"))
         self._stream.flush()
 
-    def _select(self, data: bytes) -> bytes:
-        if self._rank is None:
+    def _select(self, folder: Path, name: bytes, data: bytes) -> bytes:
+        if self._rank is None and not name:
             return data
-        *lines, partial = (self._partial + data).split(b"\n")
-        self._partial = partial[: 1 << 20]
-        return b"".join(line + b"\n" for line in lines if _rank_of(line) == self._rank)
+        lines = (self._partial.get(folder, b"") + data).splitlines(keepends=True)
+        self._partial[folder] = b"" if lines[-1].endswith((b"\n", b"\r")) else lines.pop()[: 1 << 20]
+        unmarked = 0 if not name or folder.name == layout.node_name(0) else None
+        return b"".join(name + line for line in lines if self._rank is None or self._rank == _rank_of(line, unmarked))
 
 
-def _rank_of(line: bytes) -> int:
+def _rank_of(line: bytes, unmarked: int | None) -> int | None:
     found = _RANK.search(line, 0, 200)
-    return int(found[1] or found[2]) if found else 0
+    return int(found[1] or found[2]) if found else unmarked
+
+
+def restore_terminal() -> None:
+    """A progress bar that was cut off may have left the cursor hidden, or a colour on."""
+    with contextlib.suppress(OSError):
+        if sys.stdout.isatty():
+            os.write(sys.stdout.fileno(), b"\x1b[0m\x1b[?25h\n")
 
 
 def follow(
@@ -49,7 +75,7 @@ def follow(
     """Print from attempt `first` on, and return the job once it, or attempt `last`, has ended."""
     stream = (sys.stderr if to_stderr else sys.stdout).buffer
     number, job, asked = first, client.job(job_id, brief=True), time.monotonic()
-    printer = _Printer(client, job_id, number, rank, stream)
+    printer = _Printer(client, job, number, rank, stream)
     while True:
         attempt = job["attempts"][number - 1] if number <= len(job["attempts"]) else None
         has_ended = bool(attempt and attempt["decision"])
@@ -59,22 +85,34 @@ def follow(
             if number == last:
                 return job
             number += 1
-            printer = _Printer(client, job_id, number, rank, stream)
+            printer = _Printer(client, job, number, rank, stream)
         elif job["state"] in lifecycle.ENDED:
-            note(f"job {job_id} {job['state']}.")
+            note(f"job {job_id} {job['state']}. {job['note'] or ''}".strip())
             return job
         elif time.monotonic() < asked + _ASK_SECONDS:
             time.sleep(_POLL_SECONDS)
         else:
-            job, asked = patiently(client, job), time.monotonic()
+            job, asked = _patiently(client, job), time.monotonic()
 
 
-def patiently(client: Client, job: dict[str, Any]) -> dict[str, Any]:
+def _patiently(client: Client, job: dict[str, Any]) -> dict[str, Any]:
     """The job as it is now, or as it was while the agent's disk or database is in trouble."""
     try:
         return client.job(job["id"], brief=True)
     except BusyError:
         return job
+
+
+def until_ended(
+    client: Client,
+    job: dict[str, Any],
+    deadline: float = math.inf,
+    or_else: Callable[[dict[str, Any]], bool] | None = None,
+) -> dict[str, Any]:
+    while job["state"] not in lifecycle.ENDED and not (or_else and or_else(job)) and time.monotonic() < deadline:
+        time.sleep(min(0.2, max(deadline - time.monotonic(), 0)))
+        job = _patiently(client, job)
+    return job
 
 
 def _tell(attempt: dict[str, Any]) -> None:
@@ -91,7 +129,11 @@ def logs(arguments: Namespace) -> None:
     count, asked = len(job["attempts"]), arguments.attempt
     if asked is not None and not 1 <= asked <= count:
         raise UserError(f"Job {job['id']} has no attempt {asked}: it has had {count}.")
+    if job["logs_removed"]:
+        raise UserError(
+            f"Job {job['id']}'s logs were cleaned away. Set logs_days under [retention] to keep them longer."
+        )
     if arguments.follow:
         follow(client, job["id"], asked or max(count, 1), arguments.rank, last=asked)
     else:
-        _Printer(client, job["id"], asked or count, arguments.rank, sys.stdout.buffer).print_new(is_last=True)
+        _Printer(client, job, asked or count, arguments.rank, sys.stdout.buffer).print_new(is_last=True)

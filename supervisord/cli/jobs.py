@@ -1,25 +1,24 @@
-"""`trainmedic list`, `show`, `wait`, `cancel` and `restart`"""
+"""`trainmedic list`, `show`, `wait`, `cancel`, `restart`, `schedules`, `unschedule` and `clean`"""
 
 import math
 import time
 from argparse import Namespace
-from collections.abc import Callable
 from typing import Any
 
 from trainmedic.supervisord import lifecycle
 from trainmedic.supervisord.cli import story
 from trainmedic.supervisord.cli.client import Client, job_path
-from trainmedic.supervisord.cli.follow import patiently
-from trainmedic.supervisord.cli.output import print_json
+from trainmedic.supervisord.cli.follow import until_ended
+from trainmedic.supervisord.cli.output import note, print_json, table
 from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.text import printable
+from trainmedic.supervisord.text import locale_language, printable, size
 
 _CANCEL_SECONDS = 120
 
 
 def list_jobs(arguments: Namespace) -> None:
     client = Client()
-    jobs = client.call("GET", "/jobs" if arguments.all else "/jobs?limit=100")
+    jobs = client.call("GET", f"/jobs?language={locale_language()}" + "&limit=100" * (not arguments.all))
     if arguments.json:
         print_json(jobs)
     else:
@@ -35,15 +34,6 @@ def show(arguments: Namespace) -> None:
         print(*story.of_job(job), sep="\n")
 
 
-def _until(
-    client: Client, job: dict[str, Any], done: Callable[[dict[str, Any]], bool], deadline: float
-) -> dict[str, Any]:
-    while not done(job) and time.monotonic() < deadline:
-        time.sleep(min(0.2, max(deadline - time.monotonic(), 0)))
-        job = patiently(client, job)
-    return job
-
-
 def _has_ended(job: dict[str, Any]) -> bool:
     return job["state"] in lifecycle.ENDED
 
@@ -56,11 +46,11 @@ def _report(client: Client, job: dict[str, Any], as_json: bool, more: str = "") 
 
 
 def wait(arguments: Namespace) -> int:
-    from trainmedic.supervisord.spec import parse_duration
+    from trainmedic.supervisord.timing import parse_duration
 
     deadline = time.monotonic() + (math.inf if arguments.timeout is None else parse_duration(arguments.timeout))
     client = Client()
-    job = _until(client, client.job(arguments.job, brief=True), _has_ended, deadline)
+    job = until_ended(client, client.job(arguments.job, brief=True), deadline)
     diagnosis = job["attempts"][-1]["diagnosis"] if job["state"] == lifecycle.FAILED else None
     _report(client, job, arguments.json, f" ({diagnosis['category']}). {diagnosis['summary']}" if diagnosis else "")
     return 0 if job["state"] == lifecycle.SUCCEEDED else 1 if _has_ended(job) else 124
@@ -68,14 +58,22 @@ def wait(arguments: Namespace) -> int:
 
 def cancel(arguments: Namespace) -> None:
     client = Client()
-    job = client.call("POST", f"{job_path(arguments.job)}/cancel")
-    job = _until(client, job, _has_ended, time.monotonic() + _CANCEL_SECONDS)
+    job = client.call("POST", f"{job_path(arguments.job)}/cancel?force={arguments.force}")
+    job = until_ended(client, job, time.monotonic() + 20)
+    if not _has_ended(job) and job["waiting_for"]:
+        raise UserError(
+            f"Job {job['id']} is not known to have stopped: {job['waiting_for']}. The agent keeps trying. "
+            "If a host is gone for good, add --force."
+        )
+    job = until_ended(client, job, time.monotonic() + _CANCEL_SECONDS)
     if not _has_ended(job):
         raise UserError(
             f"Job {job['id']} has processes that even SIGKILL has not ended yet, as on a hung disk or device. "
             "It will count as cancelled once they are gone."
         )
     _report(client, job, arguments.json, "" if job["state"] == lifecycle.CANCELLED else " (it had already ended)")
+    if job["options"].get("cron") and job["attempts"]:
+        note(f"its schedule goes on. To end that too: trainmedic unschedule {job['id']}")
 
 
 def restart(arguments: Namespace) -> int:
@@ -87,9 +85,45 @@ def restart(arguments: Namespace) -> int:
     body = {"lr_scale": arguments.lr_scale, "from_scratch": arguments.from_scratch, "options": options}
     job = client.call("POST", f"{job_path(before['id'])}/restart", body)
     count = len(before["attempts"])
-    job = _until(client, job, lambda j: len(j["attempts"]) > count or _has_ended(j), time.monotonic() + _CANCEL_SECONDS)
+    job = until_ended(
+        client, job, time.monotonic() + _CANCEL_SECONDS, lambda j: len(j["attempts"]) > count or j["waiting_for"]
+    )
     if len(job["attempts"]) <= count and _has_ended(job):
         raise UserError(job["attempts"][-1]["decision"]["reason"])
     start = job["attempts"][-1]["resumed_from"] if job["attempts"] else None
     _report(client, job, arguments.json, f", from {start}" if start else "")
     return 0
+
+
+def schedules(arguments: Namespace) -> None:
+    jobs = [job for job in Client().call("GET", f"/jobs?limit=0&language={locale_language()}") if job["schedule"]]
+    if arguments.json:
+        print_json(jobs)
+        return
+    rows = []
+    for job in jobs:
+        when = job["schedule"]
+        rules = [when["cron"] and f"{when['cron']} ({when['timezone']})", when["at"] and "once"]
+        rule = ", ".join(filter(None, [rules[0] or rules[1], when["after"] and f"after {when['after']}"]))
+        rows.append((job["id"], job["name"], job["state"], rule, when["next"] and story.local(when["next"])))
+    print(*table([("ID", "NAME", "STATE", "SCHEDULE", "NEXT"), *rows]) if rows else ["No schedules."], sep="\n")
+
+
+def unschedule(arguments: Namespace) -> None:
+    client = Client()
+    _report(
+        client, client.call("POST", f"{job_path(arguments.job)}/unschedule"), arguments.json, "; no run will follow"
+    )
+
+
+def clean(arguments: Namespace) -> None:
+    from trainmedic.supervisord.timing import parse_duration
+
+    age = None if arguments.older_than is None else parse_duration(arguments.older_than)
+    ages = {"logs_seconds": age, "jobs_seconds": 1e12 if arguments.logs_only else age}
+    done = Client().call("POST", "/clean", {**ages, "dry_run": arguments.dry_run})
+    if arguments.json:
+        print_json(done)
+    else:
+        what = f"{len(done['jobs'])} jobs, and the logs of {len(done['logs'])} more: {size(done['bytes'])}"
+        print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what}. Checkpoints are never removed.")

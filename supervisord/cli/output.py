@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trainmedic.supervisord.text import printable
@@ -40,20 +40,27 @@ def paint(text: str, colour: str | None) -> str:
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+    if text.isascii():
+        return len(text)
+    marks = sum(unicodedata.category(character) in ("Mn", "Me", "Cf") for character in text)
+    return len(text) - marks + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
 
 
-def table(rows: Sequence[Sequence[object]]) -> list[str]:
+def table(rows: Sequence[Sequence[object]], colours: Mapping[int, Mapping[str, str]] | None = None) -> list[str]:
+    """`colours` are by column, and then by the cell's text."""
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    padded = ([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)] for row in cells)
-    return ["  ".join(row).rstrip() for row in padded]
+
+    def padded(column: int, cell: str) -> str:
+        return paint(cell, (colours or {}).get(column, {}).get(cell)) + " " * (widths[column] - _width(cell))
+
+    return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
 
 
 def diagnosis_lines(diagnosis: dict[str, Any], language: str, with_advice: bool = True) -> list[str]:
     cause, rank, confidence, evidence, knock_on, advice = _LABELS[language]
     where = "" if diagnosis["rank"] is None else f", {rank} {diagnosis['rank']}"
-    where += f" ({diagnosis['host']})" if diagnosis.get("host") and where else ""
+    where += f" ({diagnosis['host']})" if diagnosis.get("host") else ""
     lines = [f"{cause}: {diagnosis['category']}{where}  [{confidence}: {diagnosis['confidence']}]"]
     lines.append(f"  {diagnosis['summary']}")
     if diagnosis["evidence"]:

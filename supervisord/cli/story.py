@@ -2,24 +2,26 @@
 
 import datetime
 import shlex
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from trainmedic.supervisord.cli.output import diagnosis_lines, table
+from trainmedic.supervisord.cli.output import diagnosis_lines, paint, table
 from trainmedic.supervisord.text import duration, locale_language, printable
 
 _SHOWN = 8
+STATE_COLOURS = {"running": "blue", "restarting": "yellow", "succeeded": "green", "failed": "red"}
 
 
-def _local(stamp: str) -> str:
+def local(stamp: str) -> str:
     return datetime.datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def _lasted(start: str, end: str | None) -> str:
+def lasted(start: str, end: str | None) -> str:
     until = datetime.datetime.fromisoformat(end) if end else datetime.datetime.now(datetime.UTC)
     return duration((until - datetime.datetime.fromisoformat(start)).total_seconds())
 
 
-def _short(value: object) -> object:
+def short(value: object) -> object:
     return f"{value:.4g}" if isinstance(value, float) else value
 
 
@@ -29,44 +31,86 @@ def listing(jobs: list[dict[str, Any]]) -> list[str]:
     rows = [
         (
             *(job[key] for key in ("id", "name", "state", "step", "restarts", "last_cause")),
-            _local(job["submitted"]),
-            _lasted(job["submitted"], job["ended"]),
+            local(job["submitted"]),
+            lasted(job["submitted"], job["ended"]),
+            job["waiting_for"] or "",
         )
         for job in jobs
     ]
-    return table([("ID", "NAME", "STATE", "STEP", "RESTARTS", "LAST CAUSE", "SUBMITTED", "TIME"), *rows])
+    waits = "WAITING FOR" * any(job["waiting_for"] for job in jobs)
+    head = ("ID", "NAME", "STATE", "STEP", "RESTARTS", "LAST CAUSE", "SUBMITTED", "TIME", waits)
+    return table([head, *rows], {2: STATE_COLOURS})
+
+
+class Event(NamedTuple):
+    time: str
+    colour: str | None
+    head: str
+    lines: Sequence[str] = ()
+
+
+def timeline(job: dict[str, Any]) -> list[Event]:
+    events = [Event(job["submitted"], None, f"Submitted in {job['cwd']}")]
+    for attempt in job["attempts"]:
+        number, diagnosis = attempt["number"], attempt["diagnosis"]
+        where = (
+            f" on {', '.join(attempt['hosts'][:4])}" + ", ..." * (len(attempt["hosts"]) > 4) if attempt["hosts"] else ""
+        )
+        where += f" as Slurm job {attempt['slurm_job']}" if attempt["slurm_job"] else ""
+        events.append(Event(attempt["started"], "blue", f"Attempt {number} started{where}", _settings(attempt)))
+        for finding in (finding for finding in job["findings"] if finding["attempt"] == number):
+            when = min(finding["time"], attempt["ended"] or finding["time"])
+            events.append(Event(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
+        if attempt["ended"]:
+            is_success = bool(diagnosis) and diagnosis["category"] == "success"
+            head = f"Attempt {number} ended after {lasted(attempt['started'], attempt['ended'])}"
+            head += "" if attempt["last_step"] is None else f", at step {attempt['last_step']}"
+            head += "" if attempt["exit_code"] is None else f", exit status {attempt['exit_code']}"
+            lines = diagnosis_lines(diagnosis, locale_language()) if diagnosis and not is_success else []
+            colour = "green" if is_success else "red" if diagnosis else None
+            events.append(Event(attempt["ended"], colour, head, [*lines, attempt["decision"]["reason"]]))
+    if job["ended"] and not job["attempts"]:
+        events.append(Event(job["ended"], None, job["note"] or "Cancelled before it started"))
+    if job["waiting_for"]:
+        due = job["next_attempt_at"] or datetime.datetime.now(datetime.UTC).isoformat()
+        events.append(Event(due, "yellow", f"Waiting: {job['waiting_for']}"))
+    return events
+
+
+def headline(job: dict[str, Any]) -> str:
+    goodput = "" if job["goodput"] is None else f", goodput {job['goodput']:.0%}"
+    left = f", about {duration(job['seconds_left'])} left" if job["seconds_left"] else ""
+    return f"{job['state']}, {lasted(job['submitted'], job['ended'])}{goodput}{left}"
 
 
 def of_job(job: dict[str, Any]) -> list[str]:
-    goodput = "" if job["goodput"] is None else f", goodput {job['goodput']:.0%}"
-    lines = [f"Job {job['id']} ({job['name']}): {job['state']}, {_lasted(job['submitted'], job['ended'])}{goodput}"]
-    lines.append(f"  in {job['cwd']}")
-    for attempt in job["attempts"]:
-        lines += ["", *_attempt(attempt, [f for f in job["findings"] if f["attempt"] == attempt["number"]])]
+    story, day = [paint(printable(f"Job {job['id']} ({job['name']}): {headline(job)}"), "bold")], ""
+    for event in timeline(job):
+        date, clock = local(event.time).split()
+        story += ["", date] * (date != day)
+        story.append(f"{clock}  {paint(printable(event.head), event.colour)}")
+        story += [f"          {printable(line)}" for line in event.lines]
+        day = date
+    lines = []
     if any(attempt["decision"] and attempt["decision"]["changes"] for attempt in job["attempts"]):
         lines += ["", "These settings from the start, without trainmedic:", f"  $ {job['without_trainmedic']}"]
-    if job["next_attempt_at"]:
-        lines += ["", f"The next attempt is due at {_local(job['next_attempt_at'])}."]
     if job["ranks"]:
         keys = ("rank", "host", "pid", "step", "loss", "grad_norm", "learning_rate")
-        rows = [[_short(rank[key]) for key in keys] for rank in job["ranks"][:_SHOWN]]
+        rows = [[short(rank[key]) for key in keys] for rank in job["ranks"][:_SHOWN]]
         lines += ["", *table([[key.upper().replace("_", " ") for key in keys], *rows])]
     if job["checkpoints"]:
         rows = [[c["attempt"], c["step"], c["health"], _whereabouts(c)] for c in job["checkpoints"][-_SHOWN:]]
         lines += ["", *table([["ATTEMPT", "STEP", "HEALTH", "CHECKPOINT"], *rows])]
-    return [printable(line) for line in lines]
+    return story + [printable(line) for line in lines]
 
 
 def _whereabouts(checkpoint: dict[str, Any]) -> str:
     if checkpoint["set_aside"]:
         return f"moved to {checkpoint['set_aside']}"
-    return str(checkpoint["path"]) + ("" if checkpoint["available"] else " (gone or replaced)")
+    return str(checkpoint["path"]) + " (gone or replaced)" * (checkpoint["available"] is False)
 
 
-def _attempt(attempt: dict[str, Any], findings: list[dict[str, Any]]) -> list[str]:
-    status = "" if attempt["exit_code"] is None else f", exit status {attempt['exit_code']}"
-    step = "" if attempt["last_step"] is None else f", to step {attempt['last_step']}"
-    head = f"Attempt {attempt['number']}: {_local(attempt['started'])}, {_lasted(attempt['started'], attempt['ended'])}"
+def _settings(attempt: dict[str, Any]) -> list[str]:
     changed = attempt["adjustments"]
     body = [
         "$ " + shlex.join([*(f"{key}={value}" for key, value in changed["variables"].items()), *attempt["command"]])
@@ -85,9 +129,4 @@ def _attempt(attempt: dict[str, Any], findings: list[dict[str, Any]]) -> list[st
         body.append(
             f"Before it, {len(attempt['set_aside'])} moved aside, such as {next(iter(attempt['set_aside'].values()))}"
         )
-    body += [f"Note ({finding['kind']}): {finding['summary']}" for finding in findings]
-    if attempt["diagnosis"] and attempt["diagnosis"]["category"] != "success":
-        body += diagnosis_lines(attempt["diagnosis"], locale_language())
-    if attempt["decision"]:
-        body.append(attempt["decision"]["reason"])
-    return [head + step + status, *(f"  {line}" for line in body)]
+    return body

@@ -2,11 +2,13 @@
 
 import dataclasses
 import re
+import signal
 from collections.abc import Sequence
 from typing import Any
 
-from trainmedic.supervisord.diagnosis import phrasing, ranks, verdict
+from trainmedic.supervisord.diagnosis import phrasing, ranks, slurm, verdict
 from trainmedic.supervisord.diagnosis.catalog import Signature
+from trainmedic.supervisord.diagnosis.launchers import signal_of
 from trainmedic.supervisord.diagnosis.model import Diagnosis, Evidence, Source, quote
 from trainmedic.supervisord.diagnosis.phrasing import plain
 from trainmedic.supervisord.text import Text, join
@@ -18,18 +20,36 @@ _WAITING = ("comm_error", "collective_timeout")
 _NAN_BRINGS = ("unknown", "cuda_error", "native_crash", "comm_error")
 
 
-def diagnose(output: Source, ending: dict[str, Any], seen: Observation, extra: Sequence[Signature] = ()) -> Diagnosis:
-    """For an attempt that ended by itself. `ending` is the runner's last entry."""
+def is_sudden(code: int | None) -> bool:
+    """Whether a signal ended it, other than the abort with which a rank gives up waiting."""
+    return signal_of(code) != signal.SIGABRT and bool(phrasing.category_of_signal(signal_of(code)))
+
+
+def diagnose(
+    logs: Sequence[Source], ending: dict[str, Any], seen: Observation, extra: Sequence[Signature] = ()
+) -> Diagnosis:
+    """For an attempt that ended by itself. `ending` is the last entry of the runner whose node failed first."""
+    found = _of_nodes(logs, ending, seen, extra)
+    return slurm.explain(ending["slurm"], ending["vanished"], found) if "slurm" in ending else found
+
+
+def _of_nodes(
+    logs: Sequence[Source], ending: dict[str, Any], seen: Observation, extra: Sequence[Signature]
+) -> Diagnosis:
     if ending.get("error"):
         evidence = (quote("runner", None, ending["error"]),)
         summary = Text(f"The command could not be started: {evidence[0].text}", f"命令无法启动：{evidence[0].text}")
         return plain("launch_config", "high", summary, evidence=evidence)
     if ending.get("lost") == "reboot":
         summary = Text("The machine was restarted while the job ran.", "任务运行期间机器重启了。")
-        return plain("killed", "high", summary, advice=(), facts={"reboot": True})
+        return plain("killed", "high", summary, advice=(), host=ending.get("host"), facts={"reboot": True})
     code = ending["code"]
-    found = verdict.diagnose([output], code, extra, trust_progress=not seen.has_probe_steps)
+    found = verdict.diagnose(logs, code, extra, trust_progress=not seen.has_probe_steps, trust_clocks=False)
     found = _with_exits(found, code, seen, extra)
+    if len(logs) > 1 and is_sudden(code) and found.category in (*_WAITING, "rendezvous"):
+        theirs = [rank.number for rank in seen.ranks.values() if rank.hello.get("host") == ending["host"]]
+        said = (quote(ending["host"], None, f"exit status {code}"), *found.evidence[:1])
+        found = phrasing.of_signal(signal_of(code) or 0, theirs[0] if len(theirs) == 1 else None, said, ending["host"])
     if code == 0 and found.category != "divergence" and _all_ended_well(seen):
         found = plain("success", "high")  # whatever the wrapper's earlier tries printed
     if code is None and not found.evidence:

@@ -25,14 +25,18 @@ def diagnose(
     exit_code: int | None = None,
     extra: Sequence[Signature] = (),
     trust_progress: bool = True,
+    trust_clocks: bool = True,
 ) -> Diagnosis:
     """One verdict for the logs of one run. `extra` signatures take precedence over the built-in ones.
 
     Without `trust_progress`, as when the probe has the real numbers, only a long run of printed NaNs counts.
+    Without `trust_clocks`, the logs are taken to be in the order in which their nodes failed.
     """
     signatures = (*extra, *catalog.built_in())
     logs = [runs.last_run(parse(lines.clean(source), signatures)) for source in sources]
     events = _merge(logs)
+    for finding in () if trust_clocks else events.findings:
+        finding.time = ()
     live = [finding for log in logs for finding in log.findings if not _was_outlived(finding, log)]
     case = _Case(events, live, exit_code)
     diagnosis = case.solve()

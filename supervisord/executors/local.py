@@ -1,54 +1,60 @@
 """Runners on this machine."""
 
 import compileall
-import fcntl
 import json
-import os
 import shutil
-import subprocess
-import sys
+import socket
 import time
 from pathlib import Path
 from typing import Any
 
-from trainmedic.exporters import probe
-from trainmedic.exporters.probe import boot
-from trainmedic.supervisord import runner
+from trainmedic.supervisord.executors import runtime
+from trainmedic.supervisord.executors.base import Executor
 from trainmedic.supervisord.home import write_private
-from trainmedic.supervisord.runner import layout, processes
-from trainmedic.supervisord.runner.attempt import STOP_SIGNAL
-
-_READY = "launch.ready"
-
-
-def site_folder(folder: Path) -> Path:
-    """What goes on the job's PYTHONPATH. It offers no name but `sitecustomize` and the probe's."""
-    return folder / "runtime" / "site"
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.runner import control, layout
+from trainmedic.supervisord.spec import JobSpec, Shell
+from trainmedic.supervisord.text import Text
 
 
-def record_no_start(folder: Path, error: str) -> None:
-    """End an attempt that cannot be set up, as its runner would."""
-    entry = {"type": "exit", "time": time.time(), "code": 127, "error": error}
-    write_private(folder / layout.JOURNAL, json.dumps(entry).encode())
+class Local(Executor):
+    def __init__(self, spec: JobSpec, shell: Shell, is_home_shared: bool) -> None:
+        super().__init__(spec, shell)
+        self._is_home_shared = is_home_shared
 
+    def spools(self, attempt: Path) -> list[Path]:
+        return [attempt]
 
-def _copy_runtime(folder: Path) -> None:
-    """Give the attempt its own copy of runner and probe, so that an upgrade cannot disturb it."""
-    site = site_folder(folder)
-    shutil.rmtree(folder / "runtime", ignore_errors=True)
-    shutil.copytree(Path(runner.__file__).parent, folder / "runtime" / "runner")
-    shutil.copytree(Path(probe.__file__).parent, site / "_trainmedic_probe")
-    (site / "_trainmedic_probe" / "sitecustomize.py").rename(site / "sitecustomize.py")
+    def start(self, attempt: Path, plan: Plan) -> None:
+        runtime.release(attempt)  # a runner that stands by takes this as its signal
+        self.tend(attempt, False)
+
+    def tend(self, attempt: Path, is_ending: bool) -> None:
+        """From a home that several machines share, another machine's runner looks dead while it lives."""
+        host, self.blind = socket.gethostname(), Text()
+        if self._is_home_shared and (attempt / layout.LAUNCH).exists():
+            host = json.loads((attempt / layout.LAUNCH).read_bytes()).get("host", host)
+        if host == socket.gethostname():
+            control.ensure_runner(str(attempt))
+        elif time.time() > max(path.stat().st_mtime for path in attempt.iterdir()) + 30:
+            self.blind = Text(
+                f"it was started on {host}, which has gone silent; run the agent there",
+                f"任务是在 {host} 上启动的，该机器已无响应；请在那里运行 agent",
+            )
+
+    def stop(self, attempt: Path) -> None:
+        control.signal_to_stop(str(attempt))
+        super().stop(attempt)
 
 
 def stand_by(folder: Path, launch: dict[str, Any]) -> None:
-    """Start the runner of an attempt that may come. It holds `launch`'s warm interpreter until `prepare`."""
+    """Start the runner of an attempt that may come. It holds `launch`'s warm interpreter until then."""
     folder.mkdir(exist_ok=True)
-    if not has_runner(folder):
-        _copy_runtime(folder)
-        compileall.compile_dir(site_folder(folder), quiet=2)
+    if not control.has_runner(str(folder)):
+        runtime.copy(folder)
+        compileall.compile_dir(runtime.site_folder(folder), quiet=2)
         write_private(folder / layout.STANDBY, json.dumps(launch).encode())
-        ensure_runner(folder)
+        control.ensure_runner(str(folder))
 
 
 def stand_down(folder: Path) -> None:
@@ -56,52 +62,6 @@ def stand_down(folder: Path) -> None:
     if (folder / layout.STANDBY).exists() and not (folder / layout.LAUNCH).exists():
         (folder / layout.STANDBY).unlink()
         deadline = time.monotonic() + 10
-        while has_runner(folder) and time.monotonic() < deadline:
+        while control.has_runner(str(folder)) and time.monotonic() < deadline:
             time.sleep(0.01)
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def prepare(folder: Path, launch: dict[str, Any], settings: dict[str, Any], edits: dict[str, Any]) -> None:
-    site = site_folder(folder)
-    if not has_runner(folder):
-        _copy_runtime(folder)
-    write_private(site / boot.SETTINGS, json.dumps(settings).encode())
-    if edits:
-        write_private(site / boot.ARGUMENT_EDITS, json.dumps(edits).encode())
-    write_private(folder / _READY, json.dumps(launch).encode())
-
-
-def start(folder: Path) -> None:
-    """Only once the attempt has been committed: a runner that stands by takes this file as its signal."""
-    if (folder / _READY).exists():
-        (folder / _READY).rename(folder / layout.LAUNCH)
-    ensure_runner(folder)
-
-
-def has_runner(folder: Path) -> bool:
-    with open(folder / layout.LOCK, "a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough while another thread's fork holds a copy
-    return False
-
-
-def ensure_runner(folder: Path) -> None:
-    """Start the attempt, or put a new runner over it if its own was killed."""
-    if has_runner(folder) or "exit" in layout.read_journal(str(folder)):
-        return
-    # The bare interpreter and a relative path keep our name, and so `pkill -f trainmedic`, away from it.
-    command = [os.path.realpath(sys.executable), "-E", "-s", "-S", "-m", "runner", ".."]
-    env = {name: value for name, value in os.environ.items() if name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL")}
-    with open(folder / "runner.log", "ab") as log:
-        subprocess.run(
-            command, cwd=folder / "runtime", env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True
-        )
-
-
-def ask_to_stop(journal: dict[str, dict[str, Any]]) -> None:
-    entry = journal.get("runner")
-    if entry and entry["boot"] == processes.boot_id():
-        processes.send(entry["pid"], entry["started"], STOP_SIGNAL)

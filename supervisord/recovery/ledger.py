@@ -1,5 +1,7 @@
 """The checkpoints that an attempt wrote, from the probe's records of single files."""
 
+from __future__ import annotations
+
 import collections
 import dataclasses
 import fnmatch
@@ -7,9 +9,10 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from trainmedic.supervisord.watch.rank import Record
+if TYPE_CHECKING:
+    from trainmedic.supervisord.watch.rank import Record
 
 HEALTHY, UNSTABLE, POISONED, PARTIAL, CORRUPT = "healthy", "unstable", "poisoned", "partial", "corrupt"
 # Best first: with optimizer state; weights with a step count; weights alone; what the user started from.
@@ -38,7 +41,7 @@ class Checkpoint:
         return dataclasses.asdict(self)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Checkpoint":
+    def from_json(cls, values: dict[str, Any]) -> Checkpoint:
         return cls(**{**values, "files": tuple(File(*file) for file in values["files"])})
 
 

@@ -1,5 +1,7 @@
 """How one attempt differs from what the user submitted."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 import re
@@ -27,6 +29,8 @@ class Plan:
     trainer_arguments: dict[str, float] = field(default_factory=dict)  # where they are written in the script
     batch_changed: bool = False
     cordoned: list[str] = field(default_factory=list)  # UUIDs
+    gpus: list[str] = field(default_factory=list)  # UUIDs, given by the queue
+    excluded: list[str] = field(default_factory=list)  # nodes with a faulty device
     script: str | None = None  # as the probe saw it, which may be inside a wrapper
     first_loss: float | None = None
     # This attempt alone
@@ -36,8 +40,9 @@ class Plan:
     set_aside: list[str] = field(default_factory=list)
     needs_space: dict[str, int] = field(default_factory=dict)  # folder -> bytes
     by_hand: bool = False
+    avoided: list[str] = field(default_factory=list)  # nodes that failed, and may be repaired
 
-    def carried_over(self) -> "Plan":
+    def carried_over(self) -> Plan:
         return dataclasses.replace(
             self,
             checkpoint=None,
@@ -46,18 +51,19 @@ class Plan:
             set_aside=[],
             needs_space={},
             by_hand=False,
+            avoided=[],
         )
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Plan":
+    def from_json(cls, values: dict[str, Any]) -> Plan:
         checkpoint = values.get("checkpoint")
         return cls(**{**values, "checkpoint": checkpoint and Checkpoint.from_json(checkpoint)})
 
 
-def _position(command: Sequence[str], names: Sequence[str]) -> int | None:
+def position_of(command: Sequence[str], names: Sequence[str]) -> int | None:
     return next((i for i, word in enumerate(command) if os.path.basename(word) in names), None)
 
 
@@ -73,13 +79,13 @@ def render(command: Sequence[str], plan: Plan, copies: dict[str, str]) -> tuple[
     for_script = [*plan.script_arguments, *plan.resume_arguments]
     script = os.path.basename(plan.script or "")
     is_wrapped = os.path.basename(words[0]) in _SHELLS or words[0].endswith(".sh")
-    position = 0 if not script else None if is_wrapped else _position(words, [script])
+    position = 0 if not script else None if is_wrapped else position_of(words, [script])
     if position is not None:
         words[position + 1 :] = merge(substitute(words[position + 1 :], copies), for_script)
     elif for_script or copies:
         edits[script] = {"arguments": for_script, "replace": copies, "front": False}
     if plan.launcher_arguments:
-        position = _position(words, TORCH_LAUNCHERS)
+        position = position_of(words, TORCH_LAUNCHERS)
         if position is None:
             for name in TORCH_LAUNCHERS:
                 edits[name] = {"arguments": plan.launcher_arguments, "replace": {}, "front": True}

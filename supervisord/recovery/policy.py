@@ -10,6 +10,7 @@ from trainmedic.supervisord.recovery.rules import RESTART, STOP, STOPS
 from trainmedic.supervisord.recovery.situation import CannotError, Decision, Past, Situation
 from trainmedic.supervisord.text import Text, duration, join
 
+FINISHED = Text("The job finished.", "任务已完成。")
 _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
 
 
@@ -17,7 +18,7 @@ def decide(situation: Situation) -> Decision:
     outcome, rule = situation.last.outcome, situation.rule
     category = outcome.category or "unknown"
     if category == "success":
-        return Decision(STOP, Text("The job finished.", "任务已完成。"))
+        return Decision(STOP, FINISHED)
     if outcome.facts.get("status_lost"):
         return Decision(STOP, Text("Not restarted: it may have finished.", "未重启：任务可能已经完成。"))
     if rule.action == STOP:
@@ -46,8 +47,9 @@ def _next_plan(situation: Situation) -> Plan:
 
 def _restart(situation: Situation, category: str) -> Decision:
     attempts, spec, rule = situation.attempts, situation.spec, situation.rule
-    spent = restarts_spent(attempts)
-    if spent >= spec.max_restarts:
+    if _ran_out_of_time(situation.last):
+        return _after_time_limit(situation)
+    if restarts_spent(attempts) >= spec.max_restarts:
         raise CannotError(
             f"The restart budget is used up (--max-restarts {spec.max_restarts}).",
             f"重启次数已用完（--max-restarts {spec.max_restarts}）。",
@@ -64,6 +66,24 @@ def _restart(situation: Situation, category: str) -> Decision:
     streak = _streak(attempts)
     backoff = 0.0 if remedy.changes or not streak else min(rule.backoff * 2 ** min(streak - 1, 30), rule.max_backoff)
     return _decision(situation, remedy, max(backoff, remedy.wait * 2 ** min(streak, 5)))
+
+
+def _ran_out_of_time(past: Past) -> bool:
+    return bool(past.outcome.facts.get("time_limit"))
+
+
+def _after_time_limit(situation: Situation) -> Decision:
+    """It costs no restart, as long as the job gets further each time."""
+    attempts = situation.attempts
+    if len(attempts) > 1 and _ran_out_of_time(attempts[-2]) and not situation.last.plan.by_hand:
+        before, last = attempts[-2].outcome.last_step, attempts[-1].outcome.last_step
+        may_have = situation.spec.resumes_itself and (before is None or last is None or last > before)
+        if not may_have and not _saved_new_work(attempts, len(attempts) - 1):
+            raise CannotError(
+                "The time limit came again with no new checkpoint in between. Ask for more time, or save more often.",
+                "再次达到时间上限，且其间没有新的检查点。请申请更长时间，或更频繁地保存。",
+            )
+    return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
 
 
 def by_hand(situation: Situation, lr_scale: float | None, from_scratch: bool) -> Decision:
@@ -109,12 +129,12 @@ def restarts_spent(attempts: Sequence[Past]) -> int:
     spent = 0
     for index, past in enumerate(attempts):
         refills = past.outcome.category != "divergence" and _saved_new_work(attempts, index)
-        spent = 0 if refills or past.plan.by_hand or not index else spent + 1
+        spent = 0 if refills or past.plan.by_hand or not index else spent + (not _ran_out_of_time(attempts[index - 1]))
     return spent
 
 
 def _is_repeat(attempts: Sequence[Past]) -> bool:
-    if len(attempts) < 2 or attempts[-1].plan.by_hand:
+    if len(attempts) < 2 or attempts[-1].plan.by_hand or attempts[-1].outcome.facts.get("by_slurm"):
         return False
     before, last = attempts[-2].outcome, attempts[-1].outcome
     if last.last_step is None or before.last_step is None:

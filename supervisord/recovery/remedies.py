@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainmedic.exporters.probe.arguments import merge
 from trainmedic.supervisord.recovery import knobs
 from trainmedic.supervisord.recovery.plan import Plan, reaches_script
-from trainmedic.supervisord.recovery.situation import CannotError, Change, Situation
+from trainmedic.supervisord.recovery.situation import CannotError, Change, Outcome, Situation
 from trainmedic.supervisord.text import Text, join
 
 _STRANGER_SECONDS = 60.0
@@ -153,6 +153,8 @@ def _fd_limit(situation: Situation, plan: Plan) -> Remedy:
 
 
 def _port(situation: Situation, plan: Plan) -> Remedy:
+    if not situation.spec.is_local and not situation.spec.script:
+        return Remedy(plan)  # each attempt has a port of its own
     if (nodes := knobs.find(situation.knobs, ("nnodes", "num_machines", "num_nodes"))) and nodes[0].value > 1:
         return Remedy(plan, wait=10)  # the other nodes would still dial the old port
     port, given = situation.machine.free_port, knobs.find(situation.knobs, ("master_port", "main_process_port"))
@@ -180,8 +182,14 @@ def _process_count(situation: Situation, plan: Plan) -> Remedy:
 
 def _other_device(situation: Situation, plan: Plan) -> Remedy:
     outcome = situation.last.outcome
+    if situation.spec.slurm:
+        return _other_node(outcome, plan)
     used = [outcome.devices[rank] for rank in sorted(outcome.devices, key=int)]
-    bad = outcome.devices.get(str(outcome.rank)) or (used[0] if len(used) == 1 else None)
+    bad = outcome.faulty_device
+    if bad in plan.gpus and bad:  # the queue finds the next
+        plan = replace(plan, cordoned=[*plan.cordoned, bad], gpus=[uuid for uuid in plan.gpus if uuid != bad])
+        words = Text(f"the next free device in place of {bad}", f"用下一个空闲设备替换 {bad}")
+        return Remedy(plan, words, (Change("device", bad, None),))
     spare = next((uuid for uuid in situation.machine.idle_gpus if uuid not in (*used, *plan.cordoned)), None)
     if not bad or not spare or len(used) != outcome.world_size:
         raise CannotError(
@@ -191,6 +199,21 @@ def _other_device(situation: Situation, plan: Plan) -> Remedy:
     visible = ",".join(dict.fromkeys(spare if uuid == bad else uuid for uuid in used))
     plan = replace(plan, cordoned=[*plan.cordoned, bad], env={**plan.env, "CUDA_VISIBLE_DEVICES": visible})
     return _changed(plan, (Change("device", bad, spare), Text("device", "设备")))
+
+
+def _other_node(outcome: Outcome, plan: Plan) -> Remedy:
+    host = outcome.host or (outcome.hosts[0] if len(outcome.hosts) == 1 else None)
+    if not host or host in plan.excluded:
+        return Remedy(plan)
+    words = Text(f"the node {host} excluded", f"排除节点 {host}")
+    return Remedy(replace(plan, excluded=[*plan.excluded, host]), words, (Change("excluded_node", None, host),))
+
+
+def _preempted(situation: Situation, plan: Plan) -> Remedy:
+    if nodes := situation.last.outcome.facts.get("failed_nodes"):
+        words = Text(f"the same settings, avoiding {', '.join(nodes)}", f"设置不变，避开节点 {', '.join(nodes)}")
+        return Remedy(replace(plan, avoided=nodes), words)
+    return Remedy(plan)
 
 
 def _storage(situation: Situation, plan: Plan) -> Remedy:
@@ -211,6 +234,7 @@ _REMEDIES: dict[str, Callable[[Situation, Plan], Remedy]] = {
     "gpu_count_mismatch": _process_count,
     "gpu_hardware": _other_device,
     "storage": _storage,
+    "preempted": _preempted,
 }
 
 

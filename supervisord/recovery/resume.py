@@ -2,12 +2,14 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trainmedic.supervisord.recovery import ledger
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan, reaches_script
 from trainmedic.supervisord.recovery.situation import CannotError, Situation
+from trainmedic.supervisord.text import Text
 
 
 def _written(situation: Situation) -> list[Checkpoint]:
@@ -36,7 +38,7 @@ def _candidates(situation: Situation) -> list[Checkpoint]:
     return [c for c in line if c.health in sound and (c.path, c.time) in whole]
 
 
-def _choose(situation: Situation) -> Checkpoint | None:
+def choose(situation: Situation) -> Checkpoint | None:
     candidates, last = _candidates(situation), situation.last
     if last.outcome.category == "divergence":
         candidates = [checkpoint for checkpoint in candidates if checkpoint.health == ledger.HEALTHY]
@@ -74,9 +76,22 @@ def check_possible(situation: Situation) -> None:
         )
 
 
+def not_visible(path: str, hosts: Sequence[str]) -> Text:
+    return Text(
+        f"The checkpoint {path} is not visible on {', '.join(hosts)}, so the job cannot resume by itself. Save to a "
+        "disk that all hosts share, or copy it to the same path on each and run `trainmedic restart JOB`.",
+        f"{', '.join(hosts)} 上看不到检查点 {path}，任务无法自动续训。请保存到所有主机共享的磁盘，"
+        "或把它复制到各主机的相同路径后运行 `trainmedic restart JOB`。",
+    )
+
+
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
     check_possible(situation)
-    spec, chosen = situation.spec, _choose(situation)
+    spec, chosen = situation.spec, choose(situation)
+    for path, hosts in situation.hosts_without.items():
+        if chosen is None or chosen.path == path:
+            said = not_visible(path, hosts)
+            raise CannotError(said.en, said.zh)
     was_sound = [c for c in ledger.of_best_kind(_line(situation)) if c.health in (ledger.HEALTHY, ledger.CORRUPT)]
     if chosen is None and was_sound and not (spec.resumes_itself and situation.last.outcome.category != "divergence"):
         raise CannotError(

@@ -1,6 +1,6 @@
 """What the policy is told, and what it answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,6 +35,13 @@ class Outcome:
     rank: int | None = None  # at fault
     devices: dict[str, str] = field(default_factory=dict)  # rank -> UUID
     was_warm: bool = False
+    hosts: list[str] = field(default_factory=list)  # of a cluster job
+    host: str | None = None  # at fault
+
+    @property
+    def faulty_device(self) -> str | None:
+        used = set(self.devices.values())
+        return self.devices.get(str(self.rank)) or (used.pop() if len(used) == 1 else None)
 
 
 class Past(NamedTuple):
@@ -49,7 +56,7 @@ class Machine:
 
     free_port: int = 29501
     devices: int | None = None
-    idle_gpus: Sequence[str] = ()  # UUIDs
+    idle_gpus: Sequence[str] = ()  # UUIDs of those that are neither cordoned nor another job's
     open_files: tuple[int, int] = (1024, 1024)
 
 
@@ -62,6 +69,7 @@ class Situation:
     unseen: Sequence[str] = ()  # files that look like checkpoints, of which nothing else is known
     knobs: Sequence[Sequence[Knob]] = ()
     machine: Machine = field(default_factory=Machine)
+    hosts_without: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a checkpoint's path -> who lacks it
 
     @property
     def last(self) -> Past:

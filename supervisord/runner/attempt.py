@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
 import select
 import signal
@@ -13,15 +12,16 @@ import threading
 import time
 from typing import Any
 
-from . import layout, oom, processes, standby, vitals
-from .family import Family
+from . import helpers, layout, oom, processes, standby, vitals
+from .control import STOP_SIGNAL
+from .family import Family, become_subreaper
 from .pipes import Pipes
 
-STOP_SIGNAL = signal.SIGUSR1
-_POLL_SECONDS, _SWEEP_SECONDS = 0.05, 0.1
+_POLL_SECONDS, _SWEEP_SECONDS, _ORDERS_SECONDS = 0.05, 0.1, 0.5
+_WARNINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)  # what Slurm's --signal usually sends
 
 
-def main(folder: str) -> None:
+def detach(folder: str) -> None:
     """Returns once a detached runner holds the lock. Starting one twice is harmless."""
     folder = os.path.abspath(folder)
     os.umask(0o077)
@@ -30,49 +30,87 @@ def main(folder: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
-    journal = layout.read_journal(folder)
-    if "exit" in journal or os.fork():
+    if "exit" in layout.read_journal(folder) or os.fork():
         return
     os.setsid()
     pipes = Pipes(folder)
+    # An understudy: if the runner is killed, the job becomes our child, and its exit status is not lost.
+    become_subreaper()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGHUP, signal.SIGQUIT, *_WARNINGS])
+    runner = os.fork()
+    if runner:
+        os.waitpid(runner, 0)
+        journal = layout.read_journal(folder)
+        if "exit" in journal or "runner" not in journal:
+            return
+    _run(folder, pipes)
+
+
+def stay(folder: str) -> int:
+    """Under Slurm, which starts one runner a node. Returns the job's status, as a shell would."""
+    os.umask(0o077)
+    if "exit" not in layout.read_journal(folder):
+        _run(folder, Pipes(folder))
+    code = layout.read_journal(folder).get("exit", {}).get("code")
+    return 1 if code is None else int(128 - code if code < 0 else code)
+
+
+def _run(folder: str, pipes: Pipes) -> None:
     family, is_warm = standby.wait_for_launch(folder, pipes)
     if family:
-        Runner(folder, family, pipes, is_warm).run(journal)
+        Runner(folder, family, pipes, is_warm).run(layout.read_journal(folder))
 
 
 class Runner:
     def __init__(self, folder: str, family: Family, pipes: Pipes, is_warm: bool) -> None:
         self._folder, self._family, self._pipes, self._is_warm = folder, family, pipes, is_warm
+        self._launch = family.launch
+        self._attempt = self._launch.get("attempt", folder)
         self._wake, wake_writer = os.pipe()
         os.set_blocking(wake_writer, False)
         signal.set_wakeup_fd(wake_writer, warn_on_full_buffer=False)
         # Handlers rather than SIG_IGN, which the job would inherit.
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
-            signal.signal(number, lambda *_: None)
-        signal.signal(STOP_SIGNAL, self._on_stop)
+        for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD, *_WARNINGS):
+            signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        self._stopping = False
+        self._stopping = layout.is_ordered_to_stop(self._attempt)
 
-    def _on_stop(self, *_: object) -> None:
+    def _on_signal(self, number: int, _: object) -> None:
+        root = self._family.root
+        if number == STOP_SIGNAL and not self._launch.get("in_slurm"):
+            self._stopping = True
+        elif number in _WARNINGS and self._launch.get("is_script") and root:  # Slurm takes us for the batch shell
+            processes.send(*root[:2], number)
+
+    def _await_orders(self) -> None:
+        while not layout.is_ordered_to_stop(self._attempt):
+            time.sleep(_ORDERS_SECONDS)
         self._stopping = True
 
     def run(self, journal: dict[str, dict[str, Any]]) -> None:
         began, oom_kills = time.monotonic(), oom.kill_count()
-        boot, earlier = processes.boot_id(), journal.get("runner")
-        if earlier and earlier["boot"] != boot:
+        boot, init, earlier = processes.boot_id(), processes.init_started(), journal.get("runner")
+        if earlier and (earlier["boot"] != boot or (init and init != (earlier.get("init") or init))):
             self._record_exit(code=None, lost="reboot")
             return
         me = processes.look_up(os.getpid())
         assert me
+        where = {"boot": boot, "init": init, "host": self._family.host, "clock": self._launch.get("clock", 0)}
         # Written before the job starts: whoever finds this entry adopts, and never starts a second copy.
-        self._record("runner", format=layout.FORMAT, boot=boot, pid=me.pid, started=me.started, vitals=True)
+        self._record("runner", format=layout.FORMAT, pid=me.pid, started=me.started, **where)
+        threads: list[tuple[Any, ...]] = [(self._await_orders,)]
+        if "attempt" in self._launch:
+            env = {name: value for name, value in self._launch["env"].items() if name != layout.MARKER}
+            relay = helpers.start_sensor(os.path.join(self._attempt, layout.BUNDLE), env)
+            threads.append((relay, self._pipes.add_pulse))
         if earlier:
-            self._family.adopt(journal.get("job"))
+            self._family.adopt(journal.get("job"), journal.get("status"))
         elif not self._start():
             return
-        self._pipes.start()
+        self._pipes.start(echo=bool(self._launch.get("is_script")))
         watched = (self._family.host, self._family.roots, lambda: self._pipes.last_step, self._pipes.add_pulse)
-        threading.Thread(target=vitals.report_for_ever, args=watched, daemon=True).start()
+        for target, *args in (*threads, (vitals.report_for_ever, *watched)):
+            threading.Thread(target=target, args=args, daemon=True).start()
         self._follow()
         self._pipes.finish()
         code, oom_kills_now = self._family.exit_code, oom.kill_count()
@@ -85,6 +123,9 @@ class Runner:
         )
 
     def _start(self) -> bool:
+        if self._stopping and not self._is_warm:
+            self._record_exit(code=None, stopped=True)
+            return False
         try:
             if self._is_warm:
                 self._family.release()
@@ -99,9 +140,13 @@ class Runner:
         return True
 
     def _follow(self) -> None:
-        family, next_sweep = self._family, 0.0
+        family, next_sweep, is_noted = self._family, 0.0, False
         while True:
             family.reap()
+            if family.exit_code is not None and not is_noted:
+                is_noted = True
+                with contextlib.suppress(OSError):  # winding up can take a while, and we may be killed meanwhile
+                    self._record("status", code=family.exit_code)
             now = time.monotonic()
             winding_up = family.root_ended or self._stopping
             if winding_up and now >= next_sweep:
@@ -119,11 +164,7 @@ class Runner:
             self._pipes.drain()
 
     def _record(self, kind: str, **fields: object) -> None:
-        entry = json.dumps({"type": kind, "time": time.time(), **fields})
-        with open(os.path.join(self._folder, layout.JOURNAL), "ab") as file:
-            file.write(f"\n{entry}\n".encode())  # the first newline ends a torn entry
-            file.flush()
-            os.fsync(file.fileno())
+        layout.write_journal(self._folder, kind, **fields)
 
     def _record_exit(self, **fields: object) -> None:
         """The exit status exists nowhere else, so wait for as long as the disk refuses it."""

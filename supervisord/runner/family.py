@@ -23,11 +23,16 @@ _LINGER_SECONDS = 5.0
 _TRAINING_IDLE_SECONDS = 60.0
 
 
+def become_subreaper() -> None:
+    """torchrun's ranks have sessions of their own. A subreaper inherits them when it dies."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 class Family:
     """Started by this runner, or adopted from one that was killed."""
 
     def __init__(self, launch: dict[str, Any]) -> None:
-        self._launch = launch
+        self.launch = launch
         self.root: Process | None = None
         self.root_ended = False
         self.exit_code: int | None = None  # negative for a signal; None if no runner saw it
@@ -40,29 +45,26 @@ class Family:
 
     def start(self, pipes: Pipes, waiting: bool = False) -> None:
         """With `waiting`, the command is a warm interpreter, which reads the real one from `release`."""
-        # torchrun's ranks have sessions of their own. As a subreaper we inherit them when it dies.
-        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        output = pipes.open_terminal(*self.launch["terminal"]) if self.launch.get("terminal") else pipes.job_output
+        become_subreaper()
         options: dict[str, Any] = {
-            "cwd": self._launch["cwd"],
-            "env": self._launch["env"],
+            "cwd": self.launch["cwd"],
+            "env": self.launch["env"],
             "stdin": subprocess.PIPE if waiting else subprocess.DEVNULL,
-            "stdout": pipes.job_output,
-            "stderr": pipes.job_output,
+            "stdout": output,
+            "stderr": output,
             "pass_fds": [pipes.job_probe],
-            "start_new_session": True,
+            "start_new_session": not self.launch.get("in_slurm"),  # Slurm may know a job by its process group
             "preexec_fn": self._take_on_the_shells_settings,
         }
         # `env` execs as a shell would: it also runs a script that has no #! line.
-        self._child = subprocess.Popen(["/usr/bin/env", "--", *self._launch["command"]], **options)
-        self.root = processes.look_up(self._child.pid)
-
-    def take_on(self, launch: dict[str, Any]) -> None:
-        self._launch = launch
+        self._child = subprocess.Popen(["/usr/bin/env", "--", *self.launch["command"]], **options)
+        self.root = processes.look_up(self._child.pid) or Process(self._child.pid, 0, 0, 0)
 
     def release(self) -> None:
         stdin = self._child.stdin if self._child else None
         assert stdin
-        order = {"command": self._launch["command"], "env": self._launch["env"]}
+        order = {"command": self.launch["command"], "env": self.launch["env"]}
         with contextlib.suppress(BrokenPipeError), stdin as pipe:
             pipe.write(json.dumps(order).encode() + b"\n")
 
@@ -73,26 +75,30 @@ class Family:
             time.sleep(0.01)
         self.reap()
 
-    def adopt(self, started: dict[str, Any] | None) -> None:
+    def adopt(self, started: dict[str, Any] | None, status: dict[str, Any] | None) -> None:
+        if status:
+            self.root_ended, self.exit_code = True, status["code"]
         if started and started.get("pid"):
             self.root = Process(started["pid"], started["started"], 0, 0)
             self._known.add(self.root[:2])
 
     def _take_on_the_shells_settings(self) -> None:
-        os.umask(self._launch["umask"])
-        for name, (soft, hard) in self._launch["limits"].items():
+        os.umask(self.launch["umask"])
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        for name, (soft, hard) in self.launch["limits"].items():
             which = getattr(resource, name)
             try:
                 resource.setrlimit(which, (soft, hard))
             except (OSError, ValueError):  # above the agent's own hard limit: go as high as that
                 ceiling = resource.getrlimit(which)[1]
                 resource.setrlimit(which, (ceiling if soft < 0 else min(soft, ceiling), ceiling))
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(0, self._launch["cpus"])
+        if self.launch["cpus"]:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, self.launch["cpus"])
 
     @property
     def host(self) -> str:
-        return str(self._launch.get("host") or socket.gethostname())
+        return str(self.launch.get("host") or socket.gethostname())
 
     def roots(self) -> set[int]:
         """Pids that every member descends from, as far as that is known without a search."""
@@ -102,7 +108,7 @@ class Family:
         among = processes.everyone()
         if self._child:
             return processes.descendants([os.getpid()], among)
-        marker = self._launch["env"][layout.MARKER]
+        marker = self.launch["env"][layout.MARKER]
         found = [
             process
             for process in among
@@ -113,17 +119,18 @@ class Family:
         return found
 
     def reap(self) -> None:
-        if not self._child:
-            self.root_ended = self.root_ended or not (self.root and processes.is_alive(*self.root[:2]))
-            return
+        is_gone = not self._child and not (self.root and processes.is_alive(*self.root[:2]))
+        root = self._child.pid if self._child else self.root and self.root.pid
         with contextlib.suppress(ChildProcessError):
             for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
                 code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                if pid == self._child.pid and not self.root_ended:
+                if pid == root and not self.root_ended:
                     self.root_ended, self.exit_code = True, code
-                    self._child.returncode = code
+                    if self._child:
+                        self._child.returncode = code
                 elif pid in self._cpu_ticks and self.exit_code == 0 and self._kill_at is None:
                     self.exit_code = code  # training that the command left in the background
+        self.root_ended = self.root_ended or is_gone
 
     def still_at_work(self, members: list[Process], now: float) -> bool:
         """Whether to wait for what the command left behind, as after `torchrun ... &` in a script."""
@@ -146,7 +153,7 @@ class Family:
         Only the top of each tree is asked, so that a script can save on SIGTERM with its workers alive.
         """
         if self._kill_at is None:
-            self._kill_at = now + self._launch["grace_seconds"]
+            self._kill_at = now + self.launch["grace_seconds"]
         pids = {process.pid for process in members}
         for process in members:
             identity = process[:2]

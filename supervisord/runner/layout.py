@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from typing import Any
 
 FORMAT = 1
 LAUNCH = "launch.json"
 STANDBY = "standby.json"
 LOCK = "runner.lock"
+# Empty until the attempt is to stop. It exists from the start, because NFS remembers that a file was missing.
+ORDERS = "orders"
+BUNDLE = "runtime/agent.zip"  # what else of ours runs on another node
 JOURNAL = "runner.jsonl"
 OUTPUT_PIPE = "output.fifo"
 PROBE_PIPE = "probe.fifo"
@@ -18,17 +22,22 @@ OUTPUT, STEPS, EVENTS, PULSES = STREAMS = "output", "steps", "events", "pulses"
 MARKER = "TRAINMEDIC_ATTEMPT"
 
 
+def node_name(number: int) -> str:
+    """Of the spool of one node, inside the attempt's folder."""
+    return f"node-{number}"
+
+
 def segment_name(stream: str, offset: int) -> str:
     return f"{stream}-{offset:016d}.log"
 
 
-def segments(folder: str, stream: str) -> list[tuple[int, str]]:
+def segments(folder: str, stream: str, names: list[str] | None = None) -> list[tuple[int, str]]:
     """Each segment of a stream with the offset of its first byte, oldest first."""
     found = []
-    for name in os.listdir(folder):
-        offset = name[len(stream) + 1 : -len(".log")]
-        if offset.isdigit() and name == segment_name(stream, int(offset)):
-            found.append((int(offset), os.path.join(folder, name)))
+    for name in os.listdir(folder) if names is None else names:
+        offset = name.startswith(stream) and name[len(stream) + 1 : -len(".log")]
+        if offset and offset.isdigit() and name == segment_name(stream, int(offset)):
+            found.append((int(offset), f"{folder}/{name}"))
     return sorted(found)
 
 
@@ -51,3 +60,24 @@ def read_journal(folder: str) -> dict[str, dict[str, Any]]:
             return {entry["type"]: entry for entry in parse_records(file.read()) if "type" in entry}
     except FileNotFoundError:
         return {}
+
+
+def write_journal(folder: str, kind: str, **fields: object) -> None:
+    entry = json.dumps({"type": kind, "time": time.time(), **fields})
+    with open(os.path.join(folder, JOURNAL), "ab") as file:
+        file.write(f"\n{entry}\n".encode())  # the first newline ends a torn entry
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def order_to_stop(attempt: str) -> None:
+    with open(os.path.join(attempt, ORDERS), "w") as file:
+        file.write("stop\n")
+
+
+def is_ordered_to_stop(attempt: str) -> bool:
+    try:
+        with open(os.path.join(attempt, ORDERS), "rb") as file:
+            return bool(file.read(1))
+    except OSError:
+        return False

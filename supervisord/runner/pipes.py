@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import select
+import subprocess
 import time
 
 from . import layout
+from .helpers import Terminal
 from .streams import Segments, Stream
 
 _SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python names only from 3.10
 _PIPE_BYTES = 1 << 20
+_GATHER_SECONDS = 0.002  # a job that woke us for each line would pay for that
 _STREAM_OF = {b'{"type":"step"': layout.STEPS, b'{"type":"pulse': layout.PULSES}
 
 
@@ -35,7 +39,7 @@ def _open(path: str) -> tuple[int, int]:
 def _take(pipe: int) -> bytes:
     try:
         return os.read(pipe, _PIPE_BYTES)
-    except BlockingIOError:
+    except OSError:  # it is empty, or a terminal that nobody holds
         return b""
 
 
@@ -49,10 +53,22 @@ class Pipes:
         self.readable = [self._output]
         self._streams: dict[str, Stream] = {}
         self._partial_record = b""
+        self._terminal: Terminal | None = None
+        self._echo = False
         self.last_step = 0.0
 
-    def start(self) -> None:
-        """Start the writing threads. Call it after the job has been forked."""
+    def open_terminal(self, rows: int, columns: int) -> int:
+        """What the job is to write to: a terminal, or the pipe where there is none to be had."""
+        try:
+            self._terminal = self._terminal or Terminal(rows, columns, self.job_output)
+        except (OSError, subprocess.SubprocessError):
+            return self.job_output
+        self.readable.append(self._terminal.relay)
+        return self._terminal.slave
+
+    def start(self, echo: bool = False) -> None:
+        """Start the writing threads. Call it after the job has been forked. `echo` copies the output to ours."""
+        self._echo = echo
         for name, count in ((layout.OUTPUT, 16), (layout.STEPS, 8), (layout.EVENTS, 4), (layout.PULSES, 3)):
             self._streams[name] = Stream(Segments(self._folder, name, count))
 
@@ -61,8 +77,17 @@ class Pipes:
 
     def drain(self) -> None:
         output = _take(self._output)
+        if not output and self._terminal and select.select([self._terminal.relay], [], [], 0)[0]:
+            self.readable = [self._output, self._terminal.master]  # its relay has gone
+            os.set_blocking(self._terminal.master, False)
+            output = _take(self._terminal.master)
         if output:
             self._streams[layout.OUTPUT].append(output)
+        if output and self._echo:
+            with contextlib.suppress(OSError):
+                os.write(1, output)
+        if 0 < len(output) < _PIPE_BYTES // 8:
+            time.sleep(_GATHER_SECONDS)
         *records, partial = (self._partial_record + _take(self._probe)).split(b"\n")
         self._partial_record = partial[-_PIPE_BYTES:]
         sorted_records: dict[str, list[bytes]] = {}
@@ -77,6 +102,11 @@ class Pipes:
         self._streams[layout.PULSES].append(record)
 
     def finish(self) -> None:
+        if self._terminal:
+            os.close(self._terminal.slave)
+            deadline = time.monotonic() + 2
+            while not select.select([self._terminal.relay], [], [], 0.01)[0] and time.monotonic() < deadline:
+                self.drain()
         self.drain()
         for stream in self._streams.values():
             stream.flush(timeout=5)

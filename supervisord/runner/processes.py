@@ -37,6 +37,12 @@ def look_up(pid: int) -> Process | None:
     return Process(pid, int(fields[19]), int(fields[1]), int(fields[11]) + int(fields[12]), fields[0] in (b"T", b"t"))
 
 
+def init_started() -> int | None:
+    """It changes when a container is started anew, which its boot id does not."""
+    init = look_up(1)
+    return init and init.started
+
+
 def is_alive(pid: int, started: int) -> bool:
     found = look_up(pid)
     return found is not None and found.started == started

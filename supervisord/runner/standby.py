@@ -41,7 +41,7 @@ def wait_for_launch(folder: str, pipes: Pipes) -> tuple[Family | None, bool]:
         launch = _read(folder, layout.LAUNCH)
     warm.reap()
     if launch and not warm.root_ended and all(launch[key] == standby[key] for key in ("cwd", "limits")):
-        warm.take_on(launch)
+        warm.launch = launch
         return warm, True
     warm.kill()
     pipes.discard_output()

@@ -1,9 +1,15 @@
 """Opening the database, and bringing it up to date."""
 
 import contextlib
+import json
+import math
+import re
+import sqlite3
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy
 from alembic import command
@@ -12,33 +18,81 @@ from alembic.util import CommandError
 from sqlalchemy.orm import Session
 
 from trainmedic.supervisord.errors import NotFoundError, UserError, suggestion
-from trainmedic.supervisord.store.models import Job
+from trainmedic.supervisord.store.models import Fact, Job
+from trainmedic.supervisord.text import printable
+
+LAST_ID = "last job id"
+
+
+class DamagedError(UserError):
+    pass
+
+
+def _sqlite(path: Path) -> sqlalchemy.Engine:
+    path.touch(mode=0o600)  # commands can hold tokens
+    # SQLite's default journal, not WAL, which is unsafe on NFS. Python's driver begins no transaction
+    # before a schema change, so we begin them all ourselves.
+    url = sqlalchemy.URL.create("sqlite", database=str(path))
+    engine = sqlalchemy.create_engine(url, connect_args={"isolation_level": None}, hide_parameters=True)
+    sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine
+
+
+def _finite(value: Any) -> Any:
+    """PostgreSQL's JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(part) for part in value]
+    return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _postgresql(url: str) -> sqlalchemy.Engine:
+    try:
+        return sqlalchemy.create_engine(
+            re.sub(r"^[^:]*", "postgresql+psycopg", url),
+            connect_args={"connect_timeout": 10, "tcp_user_timeout": 30_000, "client_encoding": "utf8"},
+            hide_parameters=True,
+            pool_pre_ping=True,
+            json_serializer=lambda value: json.dumps(_finite(value)),
+            json_deserializer=lambda text: json.loads(
+                text, object_hook=lambda d: float(d["$float"]) if "$float" in d else d
+            ),
+        )
+    except ImportError:
+        raise UserError(f"PostgreSQL needs its driver: {sys.executable} -m pip install 'psycopg[binary]'") from None
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        raise UserError("The database's url must look like postgresql://user:password@host:5432/name.") from None
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        path.touch(mode=0o600)  # commands can hold tokens
-        # SQLite's default journal, not WAL, which is unsafe on NFS. Python's driver begins no transaction
-        # before a schema change, so we begin them all ourselves.
-        url = sqlalchemy.URL.create("sqlite", database=str(path))
-        self.engine = sqlalchemy.create_engine(url, connect_args={"isolation_level": None}, hide_parameters=True)
-        sqlalchemy.event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    def __init__(self, place: Path | str) -> None:
+        """A file, or a PostgreSQL URL."""
+        self.engine = _sqlite(place) if isinstance(place, Path) else _postgresql(place)
+        self.name = str(place if isinstance(place, Path) else self.engine.url.set(query={}))  # without the password
         self._turn = threading.RLock()
-        self._migrate(path)
+        try:
+            self._migrate()
+        except CommandError:
+            raise UserError(f"{self.name} was written by a newer trainmedic. Upgrade this one.") from None
+        except sqlalchemy.exc.DBAPIError as error:
+            self.engine.dispose()
+            said = f"Cannot open the database {self.name}: {' '.join(str(error.orig).split())}."
+            if getattr(error.orig, "sqlite_errorcode", 0) & 255 in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise DamagedError(said) from None
+            raise UserError(f"{said} It was left as it is, and running jobs go on.") from None
 
-    def _migrate(self, path: Path) -> None:
+    def _migrate(self) -> None:
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        try:
-            with self.engine.begin() as config.attributes["connection"]:
-                command.upgrade(config, "head")
-        except CommandError:
-            raise UserError(f"{path} was written by a newer trainmedic. Upgrade this one.") from None
-        except sqlalchemy.exc.DatabaseError as error:
-            raise UserError(
-                f"Cannot open the database {path}: {error.orig}. It was left as it is, and running jobs go on. "
-                "If it is damaged, restore it, or move it and the jobs folder away to start afresh."
-            ) from None
+        with self.engine.begin() as connection:
+            if (
+                self.engine.name == "sqlite"
+                and (said := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok"
+            ):
+                raise DamagedError(f"Cannot open the database {self.name}: {' '.join(str(said).split())}.")
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -47,10 +101,18 @@ class Database:
             yield session
 
 
+def next_id(session: Session) -> int:
+    """Never one that a job has had, even if that job was removed."""
+    last = session.get(Fact, LAST_ID)
+    number = max(int(last.value) if last else 0, session.scalar(sqlalchemy.func.max(Job.id)) or 0) + 1
+    session.merge(Fact(name=LAST_ID, value=str(number)))
+    return number
+
+
 def find_job(session: Session, reference: str | int) -> Job:
     """By id, or the newest of that name."""
-    text = str(reference)
-    is_id = text.isascii() and text.isdecimal() and len(text) < 19
+    text = printable(str(reference))
+    is_id = text.isascii() and text.isdecimal() and len(text) < 10
     query = sqlalchemy.select(Job).where(Job.id == int(text) if is_id else Job.name == text)
     if job := session.scalars(query.order_by(Job.id.desc()).limit(1)).first():
         return job

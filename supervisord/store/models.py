@@ -25,6 +25,10 @@ class Job(Base):
     submitted: Mapped[float]
     ended: Mapped[float | None] = mapped_column(index=True)
     muted_until: Mapped[float | None]
+    waits_on: Mapped[int | None]  # the job that must succeed first, until it has
+    repeats: Mapped[bool | None]  # it carries a schedule, and hands that on when it ends
+    note: Mapped[Document | None]  # why it never started
+    cleaned: Mapped[float | None]  # when its logs were removed
     attempts: Mapped[list["Attempt"]] = relationship(order_by="Attempt.number", cascade="all, delete-orphan")
     findings: Mapped[list["Finding"]] = relationship(order_by="Finding.id", cascade="all, delete-orphan")
 
@@ -46,6 +50,7 @@ class Attempt(Base):
     checkpoints: Mapped[list[Document] | None]
     diagnosis: Mapped[Document | None]
     decision: Mapped[Document | None]
+    curve: Mapped[list[Any] | None] = mapped_column(JSON, deferred=True)
 
 
 class Finding(Base):
@@ -71,3 +76,20 @@ class Outgoing(Base):
     error: Mapped[str | None]
     job_id: Mapped[int | None] = mapped_column(index=True)
     thread: Mapped[str | None]
+
+
+class Cordon(Base):
+    __tablename__ = "cordons"
+
+    uuid: Mapped[str] = mapped_column(primary_key=True)
+    reason: Mapped[str]
+    time: Mapped[float]
+
+
+class Fact(Base):
+    """About the database itself."""
+
+    __tablename__ = "facts"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]

@@ -55,13 +55,12 @@ def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
 def _unstable(seen: Observation) -> Iterator[Finding]:
     warning = next((rank.climb.warning for rank in seen.stepping if rank.climb.warning), None)
     if warning and not peers.outlier(seen):
-        calm, norm, step = warning["calm"], warning["norm"], warning["step"]
+        key, name = ("loss", Text("loss", "损失")) if "loss" in warning else ("norm", Text("gradient norm", "梯度范数"))
+        was, now, since, step = warning["calm"][key], warning[key], warning["calm"]["step"], warning["step"]
         summary = Text(
-            f"The gradient norm has climbed from {calm['norm']:.3g} at step {calm['step']} to {norm:.3g} at "
-            f"step {step}, "
-            "and is still rising. The learning rate may be too high: `trainmedic restart JOB --lr-scale "
-            "0.5` halves it.",
-            f"梯度范数从第 {calm['step']} 步的 {calm['norm']:.3g} 升到第 {step} 步的 {norm:.3g}，且仍在上升。"
+            f"The {name.en} has climbed from {was:.3g} at step {since} to {now:.3g} at step {step}, and is still "
+            "rising. The learning rate may be too high: `trainmedic restart JOB --lr-scale 0.5` halves it.",
+            f"{name.zh}从第 {since} 步的 {was:.3g} 升到第 {step} 步的 {now:.3g}，且仍在上升。"
             "学习率可能过高：可用 `trainmedic restart JOB --lr-scale 0.5` 将其减半。",
         )
         yield Finding("unstable", "unstable_gradients", summary, alerts=True)

@@ -5,6 +5,7 @@ import math
 import re
 
 from trainmedic.exporters import progress
+from trainmedic.exporters.devices import Device
 from trainmedic.exporters.probe.health import Health
 from trainmedic.supervisord.watch.network import Network
 from trainmedic.supervisord.watch.rank import Rank, Record
@@ -12,6 +13,7 @@ from trainmedic.supervisord.watch.series import Supply
 
 _MOST_FILE_RECORDS = 20_000
 _MOST_PULSES = 50_000
+_BAR = re.compile(r"\| +(\d{1,12})/(\d{1,12}) \[")
 
 
 class Observation:
@@ -21,6 +23,7 @@ class Observation:
         self.faults: dict[str, str] = {}
         self.applied: set[str] = set()
         self.workers = 0
+        self.bar_total: int | None = None  # of a progress bar that keeps up with the steps
         self.built_rate: float | None = None  # what the optimizer was constructed with
         self.exits: list[Record] = []  # in the order in which they happened
         self.has_probe_steps = False
@@ -28,12 +31,14 @@ class Observation:
         self.now = 0.0  # the time of the newest pulse or report
         self.pulses: dict[tuple[str, int], Record] = {}  # the newest, by host and pid
         self.vitals: dict[str, Record] = {}  # the runner's newest report, by host
+        self.devices: dict[str, tuple[float, list[Device]]] = {}  # of a cluster's nodes, with the time of the reading
         self.joining: dict[str, dict[tuple[str, int], Record]] = {}  # those in a rendezvous of ranks, or of nodes
         self.replicated_over: set[int] = set()  # the sizes of DDP's groups
         self.network = Network()
         self.shortages: dict[str, tuple[int, str, tuple[float, float, float]]] = {}  # resource -> rank, host, forecast
         self._supplies: dict[tuple[str, object], tuple[object, Supply]] = {}
         self._joined: set[str] = set()
+        self._greeted: dict[tuple[str, int], int] = {}  # host and pid -> rank
         self._printed = Health()
         self._printed_loss = 0.0
         self._partial_line = ""
@@ -62,6 +67,8 @@ class Observation:
         elif kind == "vitals":
             self.vitals[record["host"]], self.now = record, record["time"]
             self.reports += 1
+        elif kind == "devices":
+            self.devices[record["node"]] = record["time"], [Device.from_json(row) for row in record["devices"]]
         elif kind in ("saving", "saved", "renamed"):
             self.files.append(record)
             self.saves += 1
@@ -89,7 +96,7 @@ class Observation:
         key = record["host"], record["pid"]
         before = self.pulses.get(key, {})
         is_spied = "cpu" not in record
-        self.pulses[key] = {**before, **record, "time": self.now} if is_spied else record
+        self.pulses[key] = {**before, **record, "time": self.now, "is_spied": True} if is_spied else record
         if len(self.pulses) > _MOST_PULSES:  # workers come and go
             self.pulses = {key: pulse for key, pulse in self.pulses.items() if pulse["time"] > self.now - 60}
         if is_spied:
@@ -109,7 +116,8 @@ class Observation:
 
     def usage(self) -> dict[tuple[str, int], tuple[float, float]]:
         """CPU seconds and bytes moved so far, by host and pid."""
-        alone = {key: (p["cpu"], p["io"]) for key, p in self.pulses.items() if key[0] not in self.vitals and "cpu" in p}
+        # Ranks that srun starts are not the runner's descendants.
+        alone = {key: (p["cpu"], p["io"]) for key, p in self.pulses.items() if "cpu" in p}
         reports = self.vitals.items()
         return alone | {
             (host, int(pid)): row[:2] for host, report in reports for pid, row in report["processes"].items()
@@ -126,7 +134,9 @@ class Observation:
                 return None
             self.exits = [exit for exit in self.exits if exit["rank"] != number]
         if record["type"] == "hello":  # a process that learns its rank late gives up the one it assumed
-            self.ranks = {n: r for n, r in self.ranks.items() if (r.pid, r.hello.get("host")) != (pid, record["host"])}
+            assumed = self.ranks.get(self._greeted.get((record["host"], pid), -1))
+            if assumed and (assumed.pid, assumed.hello.get("host")) == (pid, record["host"]):
+                del self.ranks[assumed.number]
         self.ranks[number] = Rank(number, pid, record["time"])
         return self.ranks[number]
 
@@ -144,10 +154,13 @@ class Observation:
             if "grad_shard" in record:
                 self._add_shard(record)
         elif record["type"] == "exit" and not (rank.exit and rank.exit.get("error")):
-            self.exits = [exit for exit in self.exits if exit is not rank.exit] + [record]
+            if rank.exit:
+                self.exits = [exit for exit in self.exits if exit is not rank.exit]
+            self.exits.append(record)
             rank.exit = record
         elif record["type"] == "hello":
             rank.hello = record
+            self._greeted[record["host"], record["pid"]] = rank.number
         elif record["type"] == "unread":
             rank.skipped_resume = True
         elif record["type"] == "device":
@@ -156,11 +169,13 @@ class Observation:
             rank.epochs.append(record)
 
     def _add_to_curve(self, rank: Rank) -> None:
-        """Rank 0's history, ever thinner with age. It ends a few steps into a run of NaNs."""
+        """Rank 0's history: its newest steps, and the rest evenly thinned. It ends a few steps into a run of NaNs."""
         last = rank.last
         if rank.number == 0 and last["step"] is not None and last.get("bad", 0) < 5:
-            if len(self._curve) >= 600:
-                del self._curve[1:400:2]
+            if len(self._curve) >= 900:
+                older = sorted(self._curve[:-200], key=lambda point: -point[0])
+                stride = 1 << ((older[0][0] - older[-1][0]) // 500).bit_length()
+                self._curve[:-200] = reversed({point[0] // stride: point for point in older}.values())
             self._curve.append((last["step"], last.get("loss"), last.get("grad_norm")))
 
     def curve(self) -> list[tuple[int, float | None, float | None]]:
@@ -189,6 +204,9 @@ class Observation:
     def add_output(self, text: str, time: float) -> None:
         """Without a probe, progress lines stand in for rank 0."""
         self.network.add_output(text)
+        for done, total in _BAR.findall(text[-500:])[-1:]:
+            if int(done) > 10 and abs(int(done) - (self.step or 0)) <= int(done) // 10 and "poch" not in text[-500:]:
+                self.bar_total = int(total)
         if self.has_probe_steps:
             return
         *lines, rest = re.split(r"[\r\n]", self._partial_line + text)

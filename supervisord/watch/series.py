@@ -8,6 +8,7 @@ from typing import Any
 
 _WINDOW = 24
 _MOST_SAMPLES = 8
+_BLOCK = 20
 _LEAST_SPAN, _FARTHEST = 16.0, 86400.0  # seconds
 _HORIZON = 200  # times the span that was watched
 
@@ -45,9 +46,14 @@ class Climb:
         self._norms: list[float] = []
         self._losses: list[float] = []
         self._calm: dict[str, Any] = {}
+        self._block: list[float] = []
+        self._first_level: float | None = None
+        self._levels: deque[tuple[float, dict[str, Any]]] = deque(maxlen=4)  # of the loss, with the step and norm
 
     def add(self, record: dict[str, Any]) -> None:
         norm, loss = record.get("grad_norm", record.get("grad_shard")), record.get("loss")
+        if loss is not None and norm and not self.warning and math.isfinite(loss + norm):
+            self._note_creep(record["step"], loss, norm)
         if "excursion" not in record:
             if norm:
                 self._calm = {"step": record["step"], "norm": norm, "loss": loss}
@@ -59,9 +65,24 @@ class Climb:
             if self._goes_on():
                 self.warning = {"calm": self._calm, "step": record["step"], "norm": norm}
 
+    def _note_creep(self, step: int, loss: float, norm: float) -> None:
+        """Slower: block after block, the loss grows far beyond where it began. A noisy or signed loss says nothing."""
+        block = self._block
+        block.append(loss)
+        if len(block) == _BLOCK:
+            self._block, level = [], statistics.median(block)
+            if self._first_level is None:
+                self._first_level = level if 0 < max(block) < 2 * min(block) else math.inf
+            self._levels.append((level, {"step": step, "norm": norm, "loss": level}))
+            is_rising = all(later[0] > 1.15 * earlier[0] for earlier, later in itertools.pairwise(self._levels))
+            if len(self._levels) == 4 and is_rising and level > 4 * self._first_level:
+                self.warning = {"calm": self._levels[0][1], "step": step, "norm": norm, "loss": level}
+
     def _goes_on(self) -> bool:
         """A spike falls back, and a new phase settles at its level."""
         norms, calm = self._norms, self._calm
+        if len(norms) > 1 and norms[-1] > 30 * max(norms[:-1]) > 900 * calm["norm"]:
+            return True
         if len(norms) < 4:
             return False
         lately = min(norms[-3:])

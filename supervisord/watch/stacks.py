@@ -82,12 +82,11 @@ def standings(seen: Observation, live: Iterable[Record] = ()) -> list[Standing]:
     for pulse in fresh.values():
         if "worker" in pulse:
             workers.setdefault((pulse["host"], pulse["parent"]), []).append((pulse["worker"], _frames(pulse)))
-    found = []
+    found, has_peers = [], len(keys) > 1 or seen.world_size > 1 or bool(seen.joining)
     for number, key in sorted(keys.items()):
         rank, beat, on_node = seen.ranks.get(number), fresh.get(key), seen.vitals.get(key[0], {}).get("processes", {})
         frames, process = _frames(beat), on_node.get(str(key[1]))
         state = EXITED if rank and rank.exit else STOPPED if process and process[2] else None if frames else SILENT
-        has_peers = len(keys) > 1 or seen.world_size > 1 or bool(seen.joining)
         waits = _waits_in(frames, beat, bool(rank and rank.device)) if beat and has_peers and not state else None
         found.append(Standing(number, *key, frames, waits, state, tuple(sorted(workers.get(key, ()))), beat or {}))
     return found

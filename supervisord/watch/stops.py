@@ -13,6 +13,7 @@ from trainmedic.supervisord.watch.observation import Observation
 from trainmedic.supervisord.watch.rhythm import Rhythm
 
 CANCEL, RESTART = "cancel", "restart"
+PEER, NO_START = "peer", "no start"  # another node has failed; it could not be set up. Neither is a cause itself.
 DIVERGENCE, HANG, NOT_RESUMED = "divergence", "hang", "launch_config"  # each is its diagnosis's category
 
 

@@ -95,6 +95,7 @@ def test_add_recognises_the_service_and_keeps_the_rest_of_the_file(medic, chat):
 
 def test_a_divergence_has_its_plot_a_thread_and_in_the_end_its_owner(medic, chat):
     bot = f'[[alerts]]\ntype = "slack"\nurl = "{chat.url("api")}"\ntoken = "xoxb-1"\nchannel = "#runs"\n'
+    bot += 'events = ["restarting", "gave_up"]\n'
     medic.configure(bot + 'owners = {me = "U1"}\n' + chat.config("wecom"), metrics='grafana_url = "http://g"')
     options = ["--owner", "me", "--max-restarts", "1"]
     medic.run("python", "train.py", "--lr", "9", "--steps", "200", "--save", "no", options=options, state="failed")

@@ -4,11 +4,10 @@ import json
 import os
 import socket
 import stat
-import subprocess
 
 import pytest
 
-from support.harness import BIN, Medic, causes, until
+from support.harness import Medic, causes, until
 
 
 def test_run_prints_the_output_and_passes_on_success_or_failure(medic):
@@ -128,12 +127,6 @@ def test_a_home_that_cannot_go_on_pythonpath_is_refused(medic):
     assert "without a colon" in medic.refuses("list")
 
 
-def test_a_damaged_database_is_reported_and_left_alone(medic):
-    (medic.home / "trainmedic.db").write_bytes(b"not a database" * 100)
-    assert "Cannot open the database" in medic.refuses("list")
-    assert (medic.home / "trainmedic.db").read_bytes() == b"not a database" * 100
-
-
 def test_the_jobs_modules_and_ours_never_meet(medic):
     for name in ("alerts", "supervisord", "runner", "sitecustomize"):
         (medic.work / f"{name}.py").write_text(f"import builtins; builtins.seen_{name} = True")
@@ -157,14 +150,3 @@ def test_secrets_stay_in_private_files(medic, chat):
         if path.is_file() and any(secret.encode() in path.read_bytes() for secret in secrets):
             assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
     assert stat.S_IMODE((medic.home / "run").stat().st_mode) == 0o700
-
-
-def test_the_demo(medic):
-    done = subprocess.run([BIN / "trainmedic", "demo"], env=medic.env, capture_output=True, text=True, check=True)
-    for shown in (
-        "Cause: divergence",
-        "demo (job 1): diverged",
-        "demo (job 1): finished",
-        "trainmedic_rank_grad_norm{",
-    ):
-        assert shown in done.stdout

@@ -28,11 +28,13 @@ def test_a_silent_sigterm_cascade_is_rolled_back_with_half_the_rate(medic, chat)
     assert len(job["attempts"]) == 2
     moved = job["attempts"][1]["set_aside"]
     assert moved
-    assert all((medic.work / path).stat().st_size for path in moved.values())
+    sizes = [(medic.work / path).stat().st_size for _, path in sorted(moved.items())]
+    assert all(sizes[:-1])  # rank 0 may have been ended as it began the last
     assert not list(medic.home.glob("jobs/*/kept/*"))
     for service in ("slack", "wecom"):
-        until(lambda: len(chat.texts(service)) == 3)  # noqa: B023
-        restarting, recovered, finished = (text.splitlines()[0] for text in chat.texts(service))
+        until(lambda: len(chat.texts(service)) == 4)  # noqa: B023
+        warning, restarting, recovered, finished = (text.splitlines()[0] for text in chat.texts(service))
+        assert "The gradient norm has climbed" in warning
         assert all(word in restarting for word in ("fit (job 1)", "diverged", "Restarting", "0.75 (was 1.5)"))
         assert "fit (job 1): recovered" in recovered
         assert "fit (job 1): finished" in finished

@@ -7,13 +7,48 @@ import sqlite3
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import psutil
 import pytest
 
-from support.harness import BIN, TORCHRUN, causes, held, is_alive, release, result, until
+from support.harness import BIN, RESUME, TORCHRUN, causes, held, is_alive, release, result, until
 
 COUNT = "for i in $(seq 200); do echo line $i; done; touch half; until [ -e go ]; do sleep .05; done"
+
+
+def runners(medic):
+    """The understudy, and then the runner."""
+    found = [process for process in medic.processes() if "runner" in process.cmdline()]
+    return sorted(found, key=lambda process: process.ppid() in [other.pid for other in found])
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_the_status_outlives_either_of_the_runners_two_processes(medic, victim):
+    job = medic.submit("sh", "-c", f"{COUNT}; echo end; exit 7", options=["--max-restarts", "0"])
+    until((medic.work / "half").exists)
+    until(lambda: '"job"' in (medic.home / "jobs/1/attempt-1/runner.jsonl").read_text())
+    medic.kill_agent()
+    runners(medic)[victim].kill()
+    release(medic)
+    until(lambda: not medic.processes())
+    assert medic.finish(job, "failed")["attempts"][0]["exit_code"] == 7
+    assert medic("logs", job).stdout.endswith("line 200\nend\n")
+
+
+def test_after_a_reboot_the_job_resumes(medic):
+    job = medic.submit("python", "train.py", "--hold", "25", options=RESUME)
+    held(medic)
+    until(lambda: medic.job(job)["step"] == 25)
+    medic.kill_agent()
+    for process in (*runners(medic), *medic.processes()):
+        process.kill()
+    until(lambda: not medic.processes())
+    journal, boot = medic.home / "jobs/1/attempt-1/runner.jsonl", Path("/proc/sys/kernel/random/boot_id").read_text()
+    journal.write_text(journal.read_text().replace(boot.strip(), "an earlier boot"))
+    release(medic)
+    found = medic.finish(job)
+    assert ("was restarted" in found["attempts"][0]["diagnosis"]["summary"], result(medic)["start"]) == (True, 20)
 
 
 def test_ten_racing_commands_start_one_agent(medic):
@@ -82,9 +117,9 @@ def test_run_follows_through_the_agents_death(medic):
 def test_a_killed_runner_is_replaced_without_a_second_start(medic):
     job = medic.submit("sh", "-c", "echo once >> starts; python train.py --hold 5 && seq 500000")
     held(medic)
-    (runner,) = (p for p in medic.processes() if "runner" in p.cmdline())
     medic.kill_agent()
-    runner.kill()
+    for runner in runners(medic):
+        runner.kill()
     release(medic)
     until(lambda: any(process.name() == "seq" for process in medic.processes()))
     assert causes(medic.finish(job)) == ["success"]

@@ -35,7 +35,7 @@ def require(thing, what):
 
 
 def program(name):
-    return require(shutil.which(name), name)
+    return require(shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin"), name)
 
 
 def shared(name):
@@ -80,6 +80,7 @@ class Medic:
         self.env |= {"TRAINMEDIC_HOME": str(self.home), "TRAINMEDIC_LANG": "en", "OMP_NUM_THREADS": "1"}
         self.env |= {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
         self.env["PYTHONPATH"] = str(SITE)
+        self.env.pop("TRAINMEDIC_CONFIG", None)
         self.configure("")
 
     def configure(self, text, listen="127.0.0.1:0", metrics=""):
@@ -108,10 +109,13 @@ class Medic:
     def json(self, *words):
         return json.loads(self(*words, "--json").stdout)
 
+    def ask(self, method, path, body=None):
+        return Client(Home(self.home, self.home / "config.toml")).ask(method, path, body)
+
     def job(self, job):
         """As `show --json` has it, without the cost of a process."""
         with contextlib.suppress(NoAgentError):
-            return Client(Home(self.home, self.home / "config.toml")).ask("GET", f"/jobs/{job}?language=en")
+            return self.ask("GET", f"/jobs/{job}?language=en")
         return self.json("show", job)
 
     def submit(self, *command, options=()):
@@ -129,6 +133,9 @@ class Medic:
     def agent_pid(self):
         return self.json("agent", "status")["pid"]
 
+    def reaches(self, job, state):
+        return until(lambda: (got := self.job(job))["state"] == state and got, f"job {job} to be {state}")
+
     def kill_agent(self):
         pid = self.agent_pid
         os.kill(pid, 9)
@@ -143,9 +150,9 @@ class Medic:
     def processes(self):
         """Everything that this home started: agent, runners and jobs."""
         found = []
-        for process in psutil.process_iter():
+        for process in (process for process in psutil.process_iter() if process.pid != os.getpid()):
             with contextlib.suppress(psutil.Error):
-                is_ours = process.environ().get("TRAINMEDIC_HOME") == str(self.home)
+                is_ours = Path(process.environ().get("TRAINMEDIC_HOME", "/")).is_relative_to(self.home)
                 if (is_ours or Path(process.cwd()).is_relative_to(self.home)) and is_alive(process.pid):
                     found.append(process)
         return found
@@ -189,3 +196,21 @@ def held(medic, rank=0):
 
 def release(medic):
     (medic.work / "go").touch()
+
+
+def kill_a_rank_on_the_second_node(medic, options, hosts, while_held=lambda job: None):
+    """A real two-node torchrun job, which must be blamed on that rank and its host, and then finish."""
+    command = [BIN / "torchrun", "--nproc-per-node", "1", "train.py", "--hold", "25"]
+    job = medic.submit(*command, options=[*options, *RESUME])
+    first, second = held(medic, 0), held(medic, 1)
+    until(lambda: [(rank["host"], rank["step"]) for rank in medic.job(job)["ranks"]] == [(host, 25) for host in hosts])
+    while_held(job)
+    os.kill(second["pid"], 9)
+    until(lambda: not is_alive(first["pid"]), "the first node to be stopped")
+    release(medic)
+    found = medic.finish(job)
+    diagnosis = found["attempts"][0]["diagnosis"]
+    assert (causes(found), diagnosis["rank"], diagnosis["host"]) == (["killed", "success"], 1, hosts[1])
+    assert (result(medic)["start"], result(medic)["step"]) == (20, 60)
+    assert f"[{hosts[1]}] " in medic("logs", job, "--attempt", 1).stdout
+    return found

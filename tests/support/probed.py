@@ -6,7 +6,7 @@ import subprocess
 import threading
 
 from support.harness import BIN, JOBS, PATIENCE, SITE
-from trainmedic.supervisord.executors import local
+from trainmedic.supervisord.executors import runtime
 from trainmedic.supervisord.runner import layout
 
 
@@ -14,9 +14,13 @@ def probed(folder, command, env=None, **settings):
     """Returns the records and the output."""
     pipe = folder / layout.PROBE_PIPE
     os.mkfifo(pipe)
-    local.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(pipe), **settings}, {})
+    runtime.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(pipe), **settings}, {})
     variables = {"PATH": f"{BIN}:{os.environ['PATH']}", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    variables |= {"PYTHONPATH": f"{local.site_folder(folder)}:{JOBS}:{SITE}", "CUDA_VISIBLE_DEVICES": "", **(env or {})}
+    variables |= {
+        "PYTHONPATH": f"{runtime.site_folder(folder)}:{JOBS}:{SITE}",
+        "CUDA_VISIBLE_DEVICES": "",
+        **(env or {}),
+    }
     held_open, data = os.open(pipe, os.O_RDWR), []
     with open(pipe, "rb") as reader:
         thread = threading.Thread(target=lambda: data.append(reader.read()), daemon=True)

@@ -22,12 +22,12 @@ KILLED = Source("output", [(1, "failed (exitcode: -9) local_rank: 1 (pid: 4242) 
     ],
 )
 def test_a_sigkill_is_memory_only_if_the_kernel_says_so_of_our_process(ending, category, confidence):
-    got = diagnose(KILLED, {"code": 1, **ending}, Observation())
+    got = diagnose([KILLED], {"code": 1, **ending}, Observation())
     assert (got.category, got.confidence, got.rank) == (category, confidence, 1)
 
 
 def test_a_lost_status_is_not_taken_for_success():
-    got = diagnose(Source("output", [(1, "step 1 loss 2")]), {"code": None, "lost": "runner"}, Observation())
+    got = diagnose([Source("output", [(1, "step 1 loss 2")])], {"code": None, "lost": "runner"}, Observation())
     assert (got.category, got.facts) == ("unknown", {"status_lost": True})
 
 

@@ -15,9 +15,9 @@ from trainmedic.supervisord.recovery.plan import Plan
 def test_a_torn_file_is_noticed_without_loading_it(tmp_path, name, save):
     path = tmp_path / name
     save({"weight": torch.ones(1000)}, str(path))
-    assert [c.health for c in inspect.by_glob(str(path), 1, 0, [])] == [ledger.HEALTHY]
+    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [ledger.HEALTHY]
     os.truncate(path, 2000)
-    assert [c.health for c in inspect.by_glob(str(path), 1, 0, [])] == [ledger.PARTIAL]
+    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [ledger.PARTIAL]
 
 
 def record(path, step, kind="resumable", type="saved"):
@@ -50,7 +50,7 @@ def test_arranging_twice_loses_nothing_and_repoints_latest(tmp_path):
     for name, text in (("step1.bin", "good"), ("step2.bin", "bad"), ("latest", "step2.bin")):
         (folder / name).write_text(text)
     (folder / "newest").symlink_to("step2.bin")
-    (good,) = inspect.by_glob(f"{folder}/step1*", 1, 0, [])
+    (good,) = inspect.by_glob(f"{folder}/step1*", 1, {}, [])
     os.link(folder / "step1.bin", tmp_path / "kept")
     good = ledger.Checkpoint.from_json({**good.to_json(), "files": [(*good.files[0][:3], str(tmp_path / "kept"))]})
     (folder / "step1.bin").unlink()

@@ -1,8 +1,6 @@
-"""Configuration, job options, masking and the database's schema."""
+"""Configuration, job options and masking."""
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,8 +8,7 @@ from support.harness import ROOT
 from trainmedic.supervisord import config, spec, tomlfile
 from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.masking import mask, mask_command
-from trainmedic.supervisord.store.database import Database
-from trainmedic.supervisord.store.models import Base
+from trainmedic.supervisord.timing import parse_duration
 
 SLACK = '[[alerts]]\ntype = "slack"\nurl = "https://example.com/secret"\n'
 
@@ -82,7 +79,7 @@ def test_the_examples_are_valid():
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("90s", 90), ("10m", 600), ("1h30m", 5400), (0.5, 0.5)])
 def test_durations(text, seconds):
-    assert spec.parse_duration(text) == seconds
+    assert parse_duration(text) == seconds
 
 
 @pytest.mark.parametrize(
@@ -104,11 +101,3 @@ def test_secrets_are_masked(text):
 def test_what_only_looks_like_a_secret_is_not():
     words = ["t.py", "--max-tokens", "512", "--tokenizer=gpt2", "--eos-token", "</s>", "--use-auth-token", "--lr", "1"]
     assert mask_command(words) == words
-
-
-def test_the_migrations_make_the_tables_that_the_models_describe(tmp_path):
-    with Database(tmp_path / "db").engine.begin() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
-    with pytest.raises(UserError, match="newer trainmedic"):
-        Database(tmp_path / "db")

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.harness import until
-from trainmedic.supervisord.executors import local
-from trainmedic.supervisord.runner import layout, processes, streams
+from trainmedic.supervisord.executors import runtime
+from trainmedic.supervisord.runner import control, layout, processes, streams
 from trainmedic.supervisord.spool import Spool
 
 
@@ -67,8 +67,9 @@ def test_a_process_with_a_reused_pid_is_not_signalled():
 
 
 def test_after_a_reboot_the_runner_reports_it_and_starts_nothing(tmp_path):
-    local.prepare(tmp_path, {"command": ["touch", str(tmp_path / "started")]}, {}, {})
+    runtime.prepare(tmp_path, {"command": ["touch", str(tmp_path / "started")]}, {}, {})
     (tmp_path / layout.JOURNAL).write_text(json.dumps({"type": "runner", "boot": "an earlier one", "pid": 1}))
-    local.start(tmp_path)
+    runtime.release(tmp_path)
+    control.ensure_runner(str(tmp_path))
     assert until(lambda: layout.read_journal(str(tmp_path)).get("exit"))["lost"] == "reboot"
     assert not (tmp_path / "started").exists()

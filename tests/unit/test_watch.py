@@ -60,7 +60,7 @@ class Job:
         ({"stopped": True, "timeout": 10}, False, False),
         ({"frames": lambda now: [("/usr/lib/python3.11/pdb.py", 1, "f"), *OWN]}, 26, False),
     ],
-    ids=str,
+    ids=["sleep", "deadlock", "spin", "timeout", "work", "compiler", "io", "output", "suspended", "pdb"],
 )
 def test_only_a_pause_in_which_nothing_moves_is_a_hang(pause, warned, hung):
     assert Job().pause(800, **pause) == (warned, hung)

@@ -1,0 +1,60 @@
+"""The routes as one application, with its limits and its errors. `python -m` prints the OpenAPI document."""
+
+import json
+
+import sqlalchemy
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+import trainmedic
+from trainmedic.supervisord import api
+from trainmedic.supervisord.api import jobs, machine
+from trainmedic.supervisord.api.answers import Parts, answer
+from trainmedic.supervisord.errors import NotFoundError, UserError
+
+_ABOUT = (
+    'On the unix socket run/agent.sock in the home. An error is {"error": "..."}, with status 400, 404, 413 or 503.'
+)
+
+
+def _explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        said = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+        return answer({"error": f"The request is not valid: {said}. See /openapi.json."}, 400)
+    if isinstance(error, UserError):
+        return answer({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
+    cause = getattr(error, "orig", error)
+    return answer({"error": f"The agent cannot use its disk or database: {cause}. Running jobs go on."}, 503)
+
+
+def _guarded(app: ASGIApp) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_level(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (api.LEVEL_HEADER.encode(), b"%d" % api.LEVEL)]
+            await send(message)
+
+        headers, inner = dict(scope.get("headers", ())), app
+        if int(headers.get(b"content-length", 0)) > api.LARGEST_REQUEST or b"transfer-encoding" in headers:
+            inner = answer(
+                {"error": f"A request must state its length, of {api.LARGEST_REQUEST >> 20} MiB at most."}, 413
+            )
+        await inner(scope, receive, send_with_level)
+
+    return guard
+
+
+def create(parts: Parts | None) -> FastAPI:
+    app = FastAPI(title="trainmedic", description=_ABOUT, version=trainmedic.__version__, docs_url=None, redoc_url=None)
+    app.state.parts = parts
+    for kind in (UserError, OSError, sqlalchemy.exc.DBAPIError, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(_guarded)
+    app.include_router(jobs.router)
+    app.include_router(machine.router)
+    return app
+
+
+if __name__ == "__main__":
+    print(json.dumps(create(None).openapi(), indent=1))

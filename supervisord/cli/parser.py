@@ -1,0 +1,183 @@
+"""The commands and their options."""
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+import trainmedic
+from trainmedic.supervisord.errors import suggestion
+
+_EXAMPLE = """\
+example:
+  trainmedic run --resume-with '--resume {checkpoint}' -- torchrun --nproc-per-node 2 train.py
+
+JOB is a job's id, or its name (the newest job of that name)."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        if found := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            message = f"{found[1]!r} is unknown. {suggestion(found[1], found[2].replace(chr(39), '').split(', '))}"
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _command(group: Any, name: str, handler: str, summary: str, more: str = "", job: bool = False) -> Any:
+    parser = group.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.\n{more}")
+    parser.set_defaults(handler=handler, parser=parser)
+    if job:
+        parser.add_argument("job", metavar="JOB", help="its id, or its name")
+    if name not in ("logs", "demo", "top", "report", "completion"):
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _resume_options(parser: Any) -> None:
+    parser.add_argument(
+        "--resume-with",
+        metavar="ARGS",
+        help="arguments that make the script resume, such as '--resume {checkpoint}'; "
+        "not needed for Hugging Face Trainer or Lightning",
+    )
+    parser.add_argument(
+        "--resumes-itself", action="store_const", const=True, help="the script finds its own newest checkpoint"
+    )
+
+
+def _job_options(parser: Any) -> None:
+    parser.usage, parser.epilog = "%(prog)s [options] -- COMMAND...\n       %(prog)s -f job.toml", _EXAMPLE
+    add = parser.add_argument
+    add("-f", "--file", metavar="JOB.TOML", help="take the command and options from a file; flags override it")
+    add("--name", help="a name for the job (default: the script's)")
+    add("--owner", help="whom to mention when the job fails (default: your login name)")
+    add("--env", action="append", metavar="KEY=VALUE", help="set a variable, on top of this shell's")
+    add("--cwd", metavar="DIR", help="the job's directory (default: this one)")
+    _resume_options(parser)
+    add("--checkpoints", metavar="GLOB", help="where checkpoints appear, if not written by torch.save")
+    add("--max-restarts", type=int, metavar="N", help="restarts in a row without new progress (default: 5)")
+    add("--hang-timeout", metavar="TIME", help="restart after this long without progress (default: learnt)")
+    for flag, key, value, text in (
+        (
+            "--allow-batch-change",
+            "allow_batch_change",
+            True,
+            "on a GPU OOM, shrink the batch even if the global one changes",
+        ),
+        ("--standby", "standby", True, "keep warm interpreters ready, for restarts without the imports"),
+        ("--alert-only", "alert_only", True, "diagnose and alert, but never stop or restart the job"),
+        ("--no-keep-checkpoints", "keep_checkpoints", False, "hold no links to checkpoints that the script replaces"),
+    ):
+        add(flag, dest=key, action="store_const", const=value, help=text)
+    _placing_options(parser)
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the training command, unchanged")
+
+
+def _placing_options(parser: Any) -> None:
+    add = parser.add_argument_group("queue and schedule").add_argument
+    add("--gpus", type=int, metavar="N", help="wait for N free devices; with --slurm, N on each node")
+    add("--priority", type=int, metavar="N", help="higher goes first in the queue (default: 0)")
+    add("--at", metavar="TIME", help="start at 23:00, 'tomorrow 08:30', '2030-01-31 08:30' or +2h")
+    add("--cron", metavar="EXPR", help="run on a crontab schedule, such as '30 2 * * 1-5'")
+    add("--after", metavar="JOB", help="start once that job has succeeded")
+    add = parser.add_argument_group("clusters").add_argument
+    add("--hosts", metavar="A,B", help="run the command on each of these ssh hosts")
+    add("--slurm", action="store_const", const=True, help="submit through sbatch; COMMAND may be a batch script")
+    add("--nodes", type=int, metavar="N", help="run the command on each of N nodes")
+    for name in ("partition", "time", "gres", "account"):
+        add(f"--{name}", help=f"sbatch's --{name}")
+    add("--sbatch", action="append", metavar="ARGS", help="any other options for sbatch, such as '--mem=64G --qos=low'")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Runs your training command, names why it died, restarts it with the fix, and tells you."
+    parser = _Parser(prog="trainmedic", description=description, epilog=_EXAMPLE)
+    parser.add_argument("--version", action="version", version=f"trainmedic {trainmedic.__version__}")
+    top = parser.add_subparsers(metavar="COMMAND")
+    detaches = "Ctrl-C or a closed terminal only detaches. Exits 0 if the job succeeded, else 1."
+    run = _command(top, "run", "submit.run", "submit a job and follow its output", detaches)
+    run.add_argument("--foreground", action="store_true", help="use no daemon; SIGTERM or Ctrl-C then ends the job")
+    _job_options(run)
+    _job_options(_command(top, "submit", "submit.submit", "submit a job and print its id"))
+    statuses = "Exits 0 (succeeded), 1 (failed or cancelled) or 124 (still going)."
+    wait = _command(top, "wait", "jobs.wait", "wait for a job to end", statuses, job=True)
+    wait.add_argument("--timeout", metavar="TIME", help="stop waiting after this long: 90, 10m, 2h")
+    listing = _command(top, "list", "jobs.list_jobs", "list the active and the newest jobs")
+    listing.add_argument("-a", "--all", action="store_true", help="all jobs, not only 100")
+    _command(top, "show", "jobs.show", "show a job with its attempts, causes and decisions", job=True)
+    logs = _command(top, "logs", "follow.logs", "print a job's output", job=True)
+    logs.add_argument("-f", "--follow", action="store_true", help="go on printing until the job ends")
+    logs.add_argument("--attempt", type=int, metavar="N", help="of this attempt (default: the newest)")
+    logs.add_argument("--rank", type=int, metavar="R", help="only lines that name this rank; unmarked ones are 0's")
+    _command(top, "stacks", "stacks.stacks", "show where each rank stands, grouped", job=True)
+    live = _command(top, "top", "top.top", "watch jobs, ranks and devices live", "q leaves. In a pipe it prints once.")
+    live.add_argument("job", nargs="?", metavar="JOB", help="only this one, with all its ranks")
+    live.add_argument("--once", action="store_true", help="print once and exit")
+    report = _command(top, "report", "report.report", "write a job's story and curves as one HTML file", job=True)
+    report.add_argument("-o", "--output", metavar="FILE.html", help="default: trainmedic-ID.html; - is stdout")
+    cancel = _command(top, "cancel", "jobs.cancel", "end a job with all its processes", job=True)
+    cancel.add_argument("--force", action="store_true", help="do not wait for hosts that cannot be reached")
+    restart = _command(top, "restart", "jobs.restart", "resume a job by hand, stopping it first if it runs", job=True)
+    restart.add_argument("--lr-scale", type=float, metavar="X", help="multiply the learning rate in force by X")
+    restart.add_argument("--from-scratch", action="store_true", help="start over; its checkpoints are moved aside")
+    _resume_options(restart)
+    diagnose = _command(top, "diagnose", "diagnose.diagnose", "name the cause in any saved log", "Needs no agent.")
+    diagnose.add_argument("files", nargs="+", metavar="FILE", help="the logs or folders of one run; - is stdin")
+    diagnose.add_argument("--exit-code", type=int, metavar="N", help="the command's exit status, if known")
+    explain = _command(top, "explain", "diagnose.explain", "say what is known of a category of failure")
+    explain.add_argument("category", nargs="?", metavar="CATEGORY", help="leave it out to list them")
+    for command in (diagnose, explain):
+        command.add_argument("--lang", choices=("en", "zh"), help="default: the configuration's, or the locale's")
+    sends = "Sends a test message to each alert channel. Exits 1 if a check fails."
+    doctor = _command(top, "doctor", "doctor.doctor", "check this machine and a job's environment", sends)
+    doctor.add_argument("--python", metavar="PATH", help="the job's interpreter (default: the first on PATH)")
+    _housekeeping_commands(top)
+    _daemon_commands(top)
+    _command(top, "demo", "demo.demo", "watch a real job diverge, be rolled back and finish")
+    return parser
+
+
+def _housekeeping_commands(top: Any) -> None:
+    _command(top, "schedules", "jobs.schedules", "list the jobs that wait for a time or for another job")
+    _command(top, "unschedule", "jobs.unschedule", "remove a schedule; a run that has begun goes on", job=True)
+    _command(top, "gpus", "gpus.gpus", "list this machine's devices, and who has them")
+    cordon = _command(top, "cordon", "gpus.cordon", "keep the queue from handing out devices")
+    cordon.add_argument("--reason", default="", help="shown by `gpus`")
+    uncordon = _command(top, "uncordon", "gpus.cordon", "let the queue hand them out again")
+    uncordon.set_defaults(reason=None)
+    for command in (cordon, uncordon):
+        command.add_argument("devices", nargs="+", metavar="GPU", help="an index, or a UUID")
+    clean = _command(top, "clean", "jobs.clean", "remove old jobs and logs; never a checkpoint")
+    clean.add_argument("--older-than", metavar="TIME", help="such as 7d, from their end (default: as [retention] says)")
+    clean.add_argument("--logs-only", action="store_true", help="keep the jobs' causes, decisions and curves")
+    clean.add_argument("--dry-run", action="store_true", help="only say what would go")
+    deploy = _command(top, "deploy", "deploy.deploy", "write the Prometheus, Grafana and systemd files, filled in")
+    deploy.add_argument("folder", metavar="DIR")
+    deploy.add_argument("--force", action="store_true", help="replace files that differ")
+    how = 'Put this in the shell\'s start-up file: eval "$(trainmedic completion bash)"'
+    completion = _command(top, "completion", "completion.script", "print the script for tab completion", how)
+    completion.add_argument("shell", choices=("bash", "zsh", "fish"))
+
+
+def _daemon_commands(top: Any) -> None:
+    agent = top.add_parser("agent", help="start, stop or inspect the daemon").add_subparsers(
+        required=True, dest="action"
+    )
+    _command(agent, "start", "agent.start", "start it, as any command that needs it does")
+    _command(agent, "stop", "agent.stop", "stop it; jobs go on running")
+    _command(agent, "status", "agent.status", "show whether it runs, and any trouble", "Exits 3 if it does not run.")
+    foreground = _command(agent, "run", "agent.run", "run it in the foreground")
+    foreground.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
+    alerts = top.add_parser("alerts", help="add, test, mute or inspect alerts").add_subparsers(
+        required=True, dest="action"
+    )
+    _command(alerts, "test", "alerts.test", "send a test message to each channel")
+    add = _command(alerts, "add", "alerts.add", "add a channel by its webhook's URL, and send it a test")
+    add.add_argument("url", metavar="URL", help="the webhook; - reads it from stdin, and keeps it out of the history")
+    add.add_argument("--type", help="needed only where the URL does not show the service")
+    add.add_argument("--secret", help="the signing secret, if the robot has one")
+    add.add_argument("--lang", choices=("en", "zh"), help="the language of its messages")
+    mute = _command(alerts, "mute", "alerts.mute", "send no alerts about a job for a while", job=True)
+    mute.add_argument("--for", dest="time", default="2h", help="how long (default: 2h); 0 ends a mute")
+    _command(alerts, "list", "alerts.list_alerts", "list the newest alerts and whether they arrived")

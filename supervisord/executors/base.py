@@ -1,0 +1,71 @@
+"""What the agent asks of an executor. There is one for each job."""
+
+import abc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainmedic.supervisord.errors import UserError
+from trainmedic.supervisord.recovery.ledger import Checkpoint
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.runner import layout
+from trainmedic.supervisord.spec import JobSpec, Shell
+from trainmedic.supervisord.text import Text
+
+T = TypeVar("T")
+
+
+class UnreachableError(UserError):
+    """It may pass, so the job waits."""
+
+
+class Executor(abc.ABC):
+    def __init__(self, spec: JobSpec, shell: Shell) -> None:
+        self.spec, self.shell = spec, shell
+        self.waits_for = Text()  # why the attempt's processes have not started yet
+        self.blind = Text()  # why some of them cannot be seen
+
+    def spools(self, attempt: Path) -> list[Path]:
+        return [attempt / layout.node_name(number) for number in range(self.spec.runners)]
+
+    def check(self) -> list[Text]:
+        """Raises UserError if no attempt could start. Returns warnings."""
+        return []
+
+    @abc.abstractmethod
+    def start(self, attempt: Path, plan: Plan) -> None:
+        """Once the attempt has been committed, and again by each agent that takes it over."""
+
+    def tend(self, attempt: Path, is_ending: bool) -> None:  # noqa: B027
+        """About once a second."""
+
+    def stop(self, attempt: Path) -> None:
+        """Called until the attempt has ended."""
+        if not layout.is_ordered_to_stop(str(attempt)):
+            layout.order_to_stop(str(attempt))
+
+    def abandon(self, attempt: Path) -> None:
+        """The user vouches that what we cannot see is gone."""
+        for spool in self.spools(attempt):
+            if self.is_out_of_sight(spool) and "exit" not in layout.read_journal(str(spool)):
+                layout.write_journal(str(spool), "exit", code=None, stopped=True)
+
+    def is_out_of_sight(self, spool: Path) -> bool:
+        return bool(self.blind)
+
+    def closing(self, attempt: Path, has_exited: bool) -> dict[str, Any] | None:
+        """None while a process of the attempt may be left anywhere; then what only the executor knows of its end."""
+        return {} if has_exited else None
+
+    def on_disk(self, function: Callable[..., T], *args: Any) -> T:
+        """Call it where the job's files are."""
+        return function(*args)
+
+    def on_every_disk(self, function: Callable[..., T], *args: Any) -> list[T]:
+        return [function(*args)]
+
+    def hosts_without(self, checkpoint: Checkpoint) -> list[str]:
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        """The job has ended."""

@@ -1,0 +1,1 @@
+"""A job as one HTML file, with no script and nothing to fetch."""

@@ -1,0 +1,43 @@
+"""Starting and stopping a runner from the machine that it is on."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+
+from . import layout, processes
+
+STOP_SIGNAL = signal.SIGUSR1
+
+
+def has_runner(folder: str) -> bool:
+    with open(os.path.join(folder, layout.LOCK), "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough while another thread's fork holds a copy
+    return False
+
+
+def ensure_runner(attempt: str, node: str = "") -> None:
+    """Start the attempt, or put a new runner over it if its own was killed."""
+    folder = os.path.join(attempt, node)
+    if has_runner(folder) or "exit" in layout.read_journal(folder):
+        return
+    # The bare interpreter and a relative path keep our name, and so `pkill -f trainmedic`, away from it.
+    command = [os.path.realpath(sys.executable), "-E", "-s", "-S", "-m", "runner", f"../{node}"]
+    env = {name: value for name, value in os.environ.items() if name in ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL")}
+    runtime = os.path.join(attempt, "runtime")
+    with open(os.path.join(folder, "runner.log"), "ab") as log:
+        subprocess.run(command, cwd=runtime, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
+
+
+def signal_to_stop(folder: str) -> None:
+    """Quicker than the orders, and needs no room on the disk."""
+    entry = layout.read_journal(folder).get("runner")
+    if entry and entry["boot"] == processes.boot_id():
+        processes.send(entry["pid"], entry["started"], STOP_SIGNAL)

@@ -1,0 +1,177 @@
+"""What the API answers with. The OpenAPI document and the Python client are typed by these."""
+
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+State = Literal["queued", "running", "restarting", "succeeded", "failed", "cancelled"]
+Number = float | Literal["nan", "inf", "-inf"] | None
+
+
+class Evidence(TypedDict):
+    file: str
+    line: int | None
+    text: str
+
+
+class Diagnosis(TypedDict):
+    category: str
+    rank: int | None
+    host: str | None
+    confidence: Literal["high", "medium", "low"]
+    summary: str
+    advice: list[str]
+    evidence: list[Evidence]
+    knock_on: str | None
+    signature: str | None
+
+
+class Decision(TypedDict):
+    action: Literal["restart", "stop"]
+    reason: str
+    changes: list[dict[str, Any]]
+    checkpoint: str | None
+    delay_seconds: float
+
+
+class Attempt(TypedDict):
+    number: int
+    command: list[str]
+    started: str
+    ended: str | None
+    exit_code: int | None
+    last_step: int | None
+    was_warm: bool | None
+    resumed_from: str | None
+    resumed_step: int | None
+    adjustments: dict[str, Any]
+    set_aside: dict[str, str]
+    gpus: list[str]
+    hosts: list[str]
+    slurm_job: str | None
+    diagnosis: Diagnosis | None
+    decision: Decision | None
+
+
+class Finding(TypedDict):
+    kind: str
+    rank: int | None
+    summary: str
+    attempt: int
+    time: str
+    evidence: list[str]
+    stacks: list[dict[str, Any]]
+
+
+class Schedule(TypedDict):
+    at: str | None
+    cron: str | None
+    timezone: str | None
+    after: str | None
+    next: str | None
+
+
+class Summary(TypedDict):
+    id: str
+    name: str
+    state: State
+    waiting_for: str | None
+    note: str | None
+    schedule: Schedule | None
+    command: list[str]
+    submitted: str
+    ended: str | None
+    restarts: int
+    step: int | None
+    last_cause: str | None
+
+
+class Rank(TypedDict):
+    rank: int
+    pid: int | None
+    host: str | None
+    step: int | None
+    gpu: str | None
+    loss: Number
+    grad_norm: Number
+    learning_rate: Number
+    step_seconds: Number
+
+
+class Checkpoint(TypedDict):
+    path: str
+    step: int | None
+    attempt: int
+    kind: str
+    health: str
+    available: bool | None
+    set_aside: str | None
+
+
+class Brief(Summary):
+    cwd: str
+    options: dict[str, Any]
+    muted_until: str | None
+    logs_removed: str | None
+    next_attempt_at: str | None
+    attempts: list[Attempt]
+    findings: list[Finding]
+
+
+class Submitted(Brief):
+    warnings: list[str]
+
+
+class Job(Brief, total=False):
+    """With `brief`, these are left out."""
+
+    goodput: float | None
+    total_steps: int | None
+    seconds_left: float | None
+    without_trainmedic: str | None
+    checkpoints: list[Checkpoint]
+    ranks: list[Rank]
+
+
+class Curve(TypedDict):
+    attempt: int
+    points: list[tuple[int, Number, Number]]  # step, loss, gradient norm
+
+
+class Curves(TypedDict):
+    attempts: list[Curve]
+    seconds: dict[str, float]  # where the time went
+
+
+class Gpu(TypedDict):
+    index: int
+    uuid: str
+    model: str
+    state: Literal["free", "held", "busy", "down", "cordoned"]
+    job: str | None
+    cordoned: bool
+    reason: str | None
+    pids: list[int]
+    utilization_ratio: float | None
+    memory_used_bytes: float | None
+    memory_total_bytes: float | None
+    temperature_celsius: float | None
+
+
+class Cleaned(TypedDict):
+    jobs: list[str]
+    logs: list[str]
+    bytes: int
+    dry_run: bool
+
+
+class Agent(TypedDict):
+    running: bool
+    pid: int
+    version: str
+    home: str
+    database: str
+    metrics_url: str | None
+    active_jobs: int
+    channels: dict[str, dict[str, int]]
+    problems: list[str]
