@@ -52,14 +52,14 @@ def add_past_jobs(count: int) -> None:
 
 def flood(label: str, start: dict) -> None:
     times: dict[str, list[float]] = {name: [] for name in start}
-    for _ in range(7):
+    for _ in range(5):
         for name, action in start.items():
             action()
             times[name].append(float(until(lambda: Path("took").exists() and Path("took").read_text(), 0.5)))
             Path("took").unlink()
             time.sleep(1.5)
     speeds = (f"{name} {min(times['a file']) / min(found):.0%}" for name, found in times.items() if name != "a file")
-    print(f"A flood, {label}, against the speed to a file:", *speeds, flush=True)
+    print(f"A flood, {label}, against the speed to a file:", ", ".join(speeds), flush=True)
 
 
 def main(folder: Path) -> None:
@@ -83,7 +83,7 @@ def main(folder: Path) -> None:
         [shutil.which("supervisord") or sys.exit("Install Supervisor first."), "-c", "supervisord.conf"]
     )
     try:
-        trainmedic("run", "--max-restarts", 0, "--", sys.executable, "-c", "import nothing")
+        trainmedic("wait", trainmedic("submit", "--", sys.executable, "-c", "import nothing"))
         agent = psutil.Process(ask("agent", "status")["pid"])
         idle({"trainmedic": agent, "Supervisor": psutil.Process(peer.pid)})
         print(f"supervisorctl status: {seconds_of('supervisorctl', 'status'):.2f} s")
@@ -94,6 +94,9 @@ def main(folder: Path) -> None:
             start = {
                 "a file": lambda words=words: subprocess.run(words, stdout=Path("out.log").open("w")),  # noqa: SIM115
                 "trainmedic": lambda words=words: trainmedic("submit", "--", *words),
+                "trainmedic with --env PYTHONUNBUFFERED=": lambda words=words: trainmedic(
+                    "submit", "--env", "PYTHONUNBUFFERED=", "--", *words
+                ),
                 "Supervisor": lambda name=name: subprocess.run(["supervisorctl", "start", name], capture_output=True),
             }
             flood(name, start)

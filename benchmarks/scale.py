@@ -11,13 +11,14 @@ import psutil
 from harness import ask, home, until
 
 from trainmedic.client import Client
+from trainmedic.supervisord.agent.nodes import GRACE_SECONDS
 from trainmedic.supervisord.runner import layout
 
 SECONDS = 30
 SLURM = {
     "sbatch": 'for script; do :; done; echo "$$|RUNNING|None|$script" >> $TRAINMEDIC_HOME/queue; echo $$',
     "squeue": "cat $TRAINMEDIC_HOME/queue",
-    "scancel": "sed -i s/RUNNING/CANCELLED/ $TRAINMEDIC_HOME/queue",
+    "scancel": 'sed -i "/^$1|/d" $TRAINMEDIC_HOME/queue',
 }
 
 
@@ -47,12 +48,12 @@ def measure(folder: Path, jobs: int, nodes: int) -> None:
             layout.write_journal(str(attempt / layout.node_name(nodes - 1)), "exit", code=-9)
             died = time.monotonic()
             until(lambda: layout.is_ordered_to_stop(str(attempt)), 0.02)  # noqa: B023
-            delays.append(time.monotonic() - died)
+            delays.append(time.monotonic() - died - GRACE_SECONDS)
         peak = int(Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1000
         ranks = jobs * nodes * 8
         print(
             f"{jobs} jobs, {jobs * nodes} nodes, {ranks} ranks: {cores:.0%} of a core ({cores / ranks * 1e6:.0f} us a "
-            f"rank and second), {peak} MB; the other nodes were told to stop {max(delays):.1f} s after a death",
+            f"rank and second), {peak} MB; a death is noticed within {max(delays):.1f} s",
             flush=True,
         )
     finally:

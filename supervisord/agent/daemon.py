@@ -34,6 +34,13 @@ from trainmedic.supervisord.store import opening
 _log = logging.getLogger(__name__)
 
 
+class _Server(uvicorn.Server):
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, which is most of what an idle agent would cost."""
+        while not self.should_exit:
+            await asyncio.sleep(0.4)
+
+
 def run(home: Home, detached: bool) -> None:
     home.prepare()
     os.umask(0o022)
@@ -85,7 +92,7 @@ async def _serve(home: Home, ownership: Ownership | None) -> None:
     telemetry: Telemetry = Telemetry(context, outbox, supervisor.following)
     metrics = MetricsServer(context, telemetry.rows)
     api = app.create(Parts(context, supervisor, Requests(context, supervisor), outbox, metrics))
-    server = uvicorn.Server(uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=3))
+    server = _Server(uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=3))
 
     def check_up() -> None:
         metrics.listen()

@@ -14,7 +14,7 @@ from trainmedic.supervisord.spool import Spool
 from trainmedic.supervisord.watch import stops
 
 # The others get a moment to say what they saw. A launcher that is closing down names its dead rank only at the end.
-_GRACE_SECONDS, _CLOSING_SECONDS = 2.0, 35.0
+GRACE_SECONDS, _CLOSING_SECONDS = 2.0, 35.0
 _CLOSING = re.compile(rb"closing signal|failed \(exitcode")
 _MOST_FAILED, _MOST_OTHERS = 12, 4  # logs to read for a verdict
 
@@ -62,7 +62,7 @@ class Nodes:
             self._failed_at = now if len(self.spools) > 1 and self._failed() else None
             return None
         is_closing = any(spool.folder in self._closing for spool in self.running)
-        if now < self._failed_at + (_CLOSING_SECONDS if is_closing else _GRACE_SECONDS):
+        if now < self._failed_at + (_CLOSING_SECONDS if is_closing else GRACE_SECONDS):
             return None
         printed = {spool.folder.name: spool.output_size() for spool in self.running}
         return {"reason": stops.PEER, "time": time.time(), "printed": printed}

@@ -60,7 +60,8 @@ class Telemetry:
             first.start()
             first.join(3)
         for reading in self._readings:
-            self._context.every(10 if reading.name == "ascend" else 2, reading.refresh)
+            is_quick = reading.applies and reading.name in ("nvml", "processes", "disks")
+            self._context.every(2 if is_quick else 10, reading.refresh)
         self._context.every(60, self._jobs)
 
     def devices(self) -> list[Device]:

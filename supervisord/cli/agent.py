@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import time
 from argparse import Namespace
 from typing import Any
@@ -19,6 +20,7 @@ _STOP_SECONDS = 10
 def run(arguments: Namespace) -> None:
     if arguments.detach and os.fork():
         os._exit(0)
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own command, which would load rich
     gc.disable()  # collections take a fifth of the time that these imports do
     from trainmedic.supervisord.agent import daemon
 

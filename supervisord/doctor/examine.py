@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import importlib.machinery
 import importlib.util
 import json
 import sys

@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from sqlalchemy.orm import Session
 
 from trainmedic.supervisord.errors import NotFoundError, UserError, suggestion
@@ -22,6 +19,7 @@ from trainmedic.supervisord.store.models import Fact, Job
 from trainmedic.supervisord.text import printable
 
 LAST_ID = "last job id"
+_MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 class DamagedError(UserError):
@@ -73,8 +71,6 @@ class Database:
         self._turn = threading.RLock()
         try:
             self._migrate()
-        except CommandError:
-            raise UserError(f"{self.name} was written by a newer trainmedic. Upgrade this one.") from None
         except sqlalchemy.exc.DBAPIError as error:
             self.engine.dispose()
             said = f"Cannot open the database {self.name}: {' '.join(str(error.orig).split())}."
@@ -83,16 +79,23 @@ class Database:
             raise UserError(f"{said} It was left as it is, and running jobs go on.") from None
 
     def _migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         with self.engine.begin() as connection:
-            if (
-                self.engine.name == "sqlite"
-                and (said := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok"
-            ):
+            is_sqlite = self.engine.name == "sqlite"
+            if is_sqlite and (said := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
                 raise DamagedError(f"Cannot open the database {self.name}: {' '.join(str(said).split())}.")
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            has_tables = sqlalchemy.inspect(connection).has_table("alembic_version")
+            found = (
+                connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() if has_tables else None
+            )
+            known = sorted(int(path.name[1:].partition("_")[0]) for path in _MIGRATIONS.glob("versions/r*.py"))
+            if found is not None and found not in map(str, known):
+                raise UserError(f"{self.name} was written by a newer trainmedic. Upgrade this one.")
+            if found != str(known[-1]):
+                from alembic import command, config  # it is large, and seldom needed
+
+                settings = config.Config(attributes={"connection": connection})
+                settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+                command.upgrade(settings, "head")
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:

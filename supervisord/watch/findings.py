@@ -9,7 +9,7 @@ from trainmedic.supervisord.recovery.situation import Outcome
 from trainmedic.supervisord.text import Text, printable
 from trainmedic.supervisord.watch import peers, stacks, stall
 from trainmedic.supervisord.watch.finding import Finding
-from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.watch.observation import MOST_RANKS, Observation
 from trainmedic.supervisord.watch.rhythm import Rhythm
 
 _RECOVERY_STEPS = 10
@@ -18,6 +18,9 @@ _RECOVERY_SECONDS = 300.0
 
 def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
     yield from _unstable(seen)
+    if seen.has_too_many_ranks:
+        summary = Text(f"Only the first {MOST_RANKS:,} ranks are followed.", f"只跟踪前 {MOST_RANKS:,} 个 rank。")
+        yield Finding("ranks", "too_many_ranks", summary)
     for part, error in list(seen.faults.items()):
         said = printable(mask(error))
         summary = Text(

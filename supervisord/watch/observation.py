@@ -13,6 +13,7 @@ from trainmedic.supervisord.watch.series import Supply
 
 _MOST_FILE_RECORDS = 20_000
 _MOST_PULSES = 50_000
+MOST_RANKS = 65_536
 _BAR = re.compile(r"\| +(\d{1,12})/(\d{1,12}) \[")
 
 
@@ -26,7 +27,7 @@ class Observation:
         self.bar_total: int | None = None  # of a progress bar that keeps up with the steps
         self.built_rate: float | None = None  # what the optimizer was constructed with
         self.exits: list[Record] = []  # in the order in which they happened
-        self.has_probe_steps = False
+        self.has_probe_steps = self.has_too_many_ranks = False
         self.saves = self.batches = self.reports = 0  # counts that show that something has happened
         self.now = 0.0  # the time of the newest pulse or report
         self.pulses: dict[tuple[str, int], Record] = {}  # the newest, by host and pid
@@ -129,6 +130,9 @@ class Observation:
         known = self.ranks.get(number)
         if known and known.pid == pid:
             return known
+        if not 0 <= number < MOST_RANKS:
+            self.has_too_many_ranks = True
+            return None
         if known and known.pid is not None:
             if record["time"] < max(known.since, known.last.get("time", 0)):
                 return None

@@ -38,7 +38,7 @@ class Terminal:
 
 
 def test_under_run_the_job_has_a_terminal_and_nothing_is_held_back(medic):
-    bar = r"printf '\033[32m%s\033[0m\r50%%' \"$(stty size <&2)\""
+    bar = r"""printf '\033[32m%s\033[0m\r50%%' "$(stty size <&2)" """
     script = f"[ -t 2 ] && {bar}; until [ -e go ]; do sleep .05; done; seq 30000; exit 0"
     run = Terminal(medic, "run", "--", "sh", "-c", script)
     run.shows("\x1b[32m30 111\x1b[0m\r50%")

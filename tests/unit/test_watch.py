@@ -4,10 +4,13 @@ import pytest
 
 from trainmedic.exporters.devices import Device
 from trainmedic.exporters.probe import resources, stack
+from trainmedic.exporters.probe.health import Health
 from trainmedic.supervisord.doctor import checks
-from trainmedic.supervisord.watch import divergence, machine, peers, stall
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.watch import divergence, findings, machine, peers, stall
 from trainmedic.supervisord.watch.observation import Observation
 from trainmedic.supervisord.watch.rhythm import Rhythm
+from trainmedic.supervisord.watch.series import Climb
 
 SITE = "/env/lib/python3.11/site-packages/"
 COLLECTIVE = [(f"{SITE}torch/distributed/distributed_c10d.py", 9, "all_reduce"), ("/job/train.py", 40, "<module>")]
@@ -114,6 +117,30 @@ def test_a_trainer_that_prints_a_loss_of_zero_for_ever(losses, is_stopped):
     for loss in losses + [0.0] * 10:
         seen.add_output(f"{{'loss': {loss}, 'learning_rate': 0.001, 'epoch': 0.5}}\n", 1.0)
     assert bool(divergence.while_running(seen)) == is_stopped
+
+
+def test_ranks_beyond_the_limit_are_ignored_and_said_to_be():
+    job = Job()
+    job.send(10**6, "step", step=1)
+    assert (len(job.seen.ranks), [f.kind for f in findings.find(job.seen, Plan(), 1)]) == (2, ["too_many_ranks"])
+
+
+@pytest.mark.parametrize(
+    ("losses", "norms", "is_warned"),
+    [
+        ([2 * 1.02**n for n in range(120)], [1] * 120, True),
+        ([2] * 60 + [50] * 100, [1] * 60 + [9] * 100, False),
+        ([2] * 60 + [2e3, 1e3, 7e6], [1] * 60 + [3e3, 3e2, 2e6], True),
+        ([2] * 60 + [2e3, 90, 9, 3] + [2] * 20, [1] * 60 + [3e3, 3e2, 30, 3] + [1] * 20, False),
+    ],
+    ids=["creep", "a new phase", "explosion", "a spike"],
+)
+def test_only_what_goes_on_rising_is_unstable(losses, norms, is_warned):
+    health, climb = Health(), Climb()
+    for step, (loss, norm) in enumerate(zip(losses, norms, strict=True)):
+        health.add(step, step, loss, norm, skipped=False)
+        climb.add({"step": step, "loss": loss, "grad_norm": norm, **health.report()})
+    assert bool(climb.warning) == is_warned
 
 
 def test_sockets_on_one_node_are_no_finding():

@@ -1,4 +1,4 @@
-"""Runs migrations on the connection that `database.open_database` hands over."""
+"""Runs migrations on the connection that `Database` hands over."""
 
 from alembic import context
 

@@ -1,0 +1,63 @@
+"""The examples of the manual, run as they stand."""
+
+import contextlib
+import re
+import subprocess
+
+import pytest
+
+from support.harness import BIN, PATIENCE, ROOT, free_port
+from support.servers import Slurm, Sshd
+from trainmedic.supervisord import config
+
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python|toml)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != "README.zh.md"])
+def test_the_examples_work(page, medic, gpus, chat):
+    (gpus / "empty").touch()
+    medic.env |= {"HOME": str(medic.work), "PET_MASTER_PORT": str(free_port())}
+    for name, library in (("finetune", "trainer"), ("fit", "lightning"), ("pretrain", "zero0")):
+        (medic.work / f"{name}.py").write_text(f"import sys; sys.argv[1:] = [{library!r}]; import libraries")
+    for name in ("train.log", "node0.log", "node1.log"):
+        (medic.work / name).write_text("torch.OutOfMemoryError: CUDA out of memory.\n")
+    (medic.work / "job.sbatch").write_text("#!/bin/bash\n#SBATCH --nodes=2\nsrun hostname\n")
+    with contextlib.ExitStack() as servers:
+        if page == "docs/clusters.md":
+            del medic.env["PET_MASTER_PORT"]
+            medic.env |= servers.enter_context(Slurm()).env
+            medic.configure(servers.enter_context(Sshd()).config)
+        elif page == "docs/metrics.md":
+            medic.configure("", listen="127.0.0.1:9477")
+        elif page == "docs/alerts.md":
+            medic.run("true", options=["--name", "bert"])
+        for kind, text in blocks(page):
+            if kind == "toml":
+                (medic.work / "example.toml").write_text(text)
+                assert config.load(medic.work / "example.toml") != config.Config()
+                continue
+            text = re.sub(r"https://[^\s']+", chat.url("webhook"), text)
+            command = ["bash", "-ec", text] if kind == "sh" else [BIN / "python", "-c", text]
+            done = subprocess.run(
+                command, cwd=medic.work, env=medic.env, capture_output=True, text=True, timeout=2 * PATIENCE
+            )
+            assert done.returncode == 0, text + done.stdout[-3000:] + done.stderr[-3000:]
+
+
+def test_the_chinese_readme_has_the_same_examples():
+    assert blocks("README.zh.md") == blocks("README.md")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists()
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
