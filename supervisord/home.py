@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trainmedic.supervisord.errors import UserError
 
+SHELL_FILE = "shell.json"  # in a job's folder
 _SHARED = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb3?|afs|wekafs|panfs|fuse\.(gluster|ceph|juicefs|sshfs).*")
 
 

@@ -47,9 +47,9 @@ def describe(loader: Any) -> dict[str, Any]:
     sampler = loader.batch_sampler.sampler
     if type(sampler) is data.DistributedSampler:
         order = [sampler.seed, sampler.epoch] if sampler.shuffle else None
-        return {"sampler": "DistributedSampler", "order": order, "length": sampler.total_size}
+        return {"sampler": "DistributedSampler", "order": order, "length": sampler.total_size, "batches": len(loader)}
     if type(sampler) in (data.RandomSampler, data.SequentialSampler):
-        return {"sampler": type(sampler).__name__, "dataset": _fingerprint(loader.dataset)}
+        return {"sampler": type(sampler).__name__, "batches": len(loader), "dataset": _fingerprint(loader.dataset)}
     return {}
 
 

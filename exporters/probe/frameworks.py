@@ -59,7 +59,7 @@ def training_arguments(module: Any) -> None:
 
     def before(call: Call) -> None:
         vars(call.args[0]).update(settings.get("trainer_arguments", {}))
-        for name in ("per_device_train_batch_size", "gradient_accumulation_steps"):
+        for name in ("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps"):
             options.parsed[f"TrainingArguments.{name}"] = getattr(call.args[0], name)
 
     Part("Trainer settings").wrap(module.TrainingArguments, "__post_init__", before)

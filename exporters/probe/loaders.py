@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from . import identity, pulse
+from . import pulse
 from .channel import channel, settings
 from .feed import Pass, describe, feed
 from .patching import FAILED, Call, Part
@@ -26,8 +26,7 @@ def install(data: Any) -> None:
 
 def _after_iter(call: Call, batches: Any) -> None:
     if hasattr(batches, "_num_yielded"):
-        described = _describing.run(describe, call.args[0]) if identity.world_size() > 1 else None
-        batches._trainmedic_pass = Pass(described or {})
+        batches._trainmedic_pass = Pass(_describing.run(describe, call.args[0]) or {})
 
 
 def _before_batch(call: Call) -> None:

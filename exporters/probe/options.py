@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _INTERESTING = ("batch", "accum", "worker", "bs", "update_freq")
+# Few, as the record that carries them is small.
+LENGTHS = ("steps", "max_steps", "num_steps", "total_steps", "max_train_steps", "max_iters", "train_iters")
+EPOCHS = ("epochs", "num_epochs", "max_epochs", "num_train_epochs", "n_epochs")
 parsed: "dict[str, int]" = {}
 warm_target: "tuple[str, bool] | None" = None
 
@@ -38,13 +41,14 @@ def edit_own_arguments(path: str) -> None:
 
 
 def watch(argparse: "Any") -> None:
-    """Note the whole-number options that a remedy may need, including those left at their defaults."""
+    """Note the whole-number options that a remedy or the time left may need, including those left at their defaults."""
     original = argparse.ArgumentParser.parse_known_args
 
     def parse_known_args(self: "Any", *args: "Any", **kwargs: "Any") -> "Any":
         result = original(self, *args, **kwargs)
         for action in getattr(self, "_actions", ()):
-            if action.option_strings and any(word in str(action.dest) for word in _INTERESTING):
+            is_wanted = action.dest in LENGTHS + EPOCHS or any(word in str(action.dest) for word in _INTERESTING)
+            if action.option_strings and is_wanted:
                 value = getattr(result[0], "__dict__", {}).get(action.dest)
                 if type(value) is int:
                     parsed[max(action.option_strings, key=len)] = value

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from trainmedic.supervisord import lifecycle, timing
 from trainmedic.supervisord.agent import history
-from trainmedic.supervisord.home import Home, write_private
+from trainmedic.supervisord.home import SHELL_FILE, Home, write_private
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.spec import JobSpec, Shell
 from trainmedic.supervisord.store.database import find_job, next_id
@@ -28,7 +28,7 @@ def create(home: Home, session: Session, key: str, spec: JobSpec, shell: Shell, 
     session.add(job)
     session.flush()
     home.job(job.id).mkdir(parents=True, exist_ok=True)
-    write_private(home.job(job.id) / history.SHELL_FILE, json.dumps(dataclasses.asdict(shell)).encode())
+    write_private(home.job(job.id) / SHELL_FILE, json.dumps(dataclasses.asdict(shell)).encode())
     return job
 
 

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Sequence
 
-from trainmedic.supervisord.home import Home
+from trainmedic.supervisord.home import SHELL_FILE, Home
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.recovery.situation import Outcome, Past
 from trainmedic.supervisord.spec import Shell
 from trainmedic.supervisord.store.models import Attempt, Job
 
-SHELL_FILE = "shell.json"
 MATCHES_FILE = "matches.json"  # what --checkpoints matched before the attempt
 
 

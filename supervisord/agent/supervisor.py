@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,28 +12,25 @@ from sqlalchemy import select
 
 from trainmedic.exporters.devices import Device
 from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import admission, conclusion, creation, history, launch, standby
+from trainmedic.supervisord.agent import admission, conclusion, creation, history, standby, starting
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.agent.watching import Watching
 from trainmedic.supervisord.checkpoints import shelf
-from trainmedic.supervisord.errors import NotFoundError, UserError
+from trainmedic.supervisord.errors import NotFoundError
 from trainmedic.supervisord.executors import choice, local
 from trainmedic.supervisord.executors.base import Executor, UnreachableError
-from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.database import find_job
 from trainmedic.supervisord.store.models import Job
 from trainmedic.supervisord.text import Text
-from trainmedic.supervisord.watch import stops
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS, _SLOWEST_TICK = 0.05, 1.0
 _SECONDS_A_SPOOL = 0.002  # between ticks, so that looking at many takes a bounded share of a core
 _RANKS_A_SECOND = 500  # that are compared with each other
 _RETRY_SECONDS = 2.0
-_DRAIN_SECONDS = 60.0
 
 
 class Supervisor:
@@ -126,49 +122,17 @@ class Supervisor:
                 self.admit()
                 if (job := self.load(job_id)).ended or not admission.is_admitted(job):
                     return
-            if wait := self._time_to_wait(job):
-                self._context.later(wait, self.proceed, job_id)
+            if delay := starting.delay(job, executor, self.following.get(job_id), self.devices()):
+                self._delays[job_id] = delay.reason
+                self._context.later(delay.seconds, self.proceed, job_id)
                 return
-            job = self._commit(job, executor)
+            job = starting.commit(self._context, job, executor, self.devices())
         following = Following(job, folder, executor)
         if not following.refusal:
             executor.start(folder, following.plan)
         with self._ticking:
             self._running[job_id] = self.following[job_id] = following
             self._ticker.resume()
-
-    def _commit(self, job: Job, executor: Executor) -> Job:
-        moved, refusal = {}, None
-        try:
-            if executor.spec.hosts:
-                executor.check()
-            moved = launch.prepare(self._context.home, job, executor, self.devices())
-        except UnreachableError:
-            raise
-        except (UserError, PermissionError, FileNotFoundError, NotADirectoryError) as error:  # waiting would not help
-            refusal = {"reason": stops.NO_START, "error": str(error)}
-        with self._context.database.transaction() as session:
-            job = find_job(session, job.id)
-            job.attempts[-1].started, job.attempts[-1].set_aside, job.attempts[-1].stop = time.time(), moved, refusal
-            conclusion.advance(job, "start")
-        return job
-
-    def _time_to_wait(self, job: Job) -> float:
-        attempt, now, plan = job.attempts[-1], time.time(), Plan.from_json(job.attempts[-1].plan)
-        longest = (job.attempts[-2].decision or {})["en"]["delay_seconds"] + 1 if attempt.number > 1 else math.inf
-        if 0 < attempt.not_before - now <= longest:  # any longer, and the clock has been set back
-            return attempt.not_before - now
-        for folder, size in plan.needs_space.items():
-            if not self.executor(job).on_disk(shelf.takes_writes, folder, size):
-                self._delays[job.id] = Text(f"{folder} takes no writes", f"{folder} 无法写入")
-                return 5.0
-        last, devices = self.following.get(job.id), self.devices()
-        if set(plan.gpus) - {device.uuid for device in devices}:
-            self._delays[job.id] = Text("its devices cannot be read", "无法读取它的设备")
-            return 2.0
-        pids = {rank.pid for rank in last.seen.ranks.values()} if last and last.spec.is_local else set()
-        draining = any(pids & set(device.processes) for device in devices)
-        return 0.5 if draining and now < attempt.not_before + _DRAIN_SECONDS else 0.0
 
     def _tick(self) -> None:
         with self._ticking:

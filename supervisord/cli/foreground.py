@@ -6,18 +6,20 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from trainmedic.supervisord import lifecycle
 from trainmedic.supervisord.cli import follow, submit
 from trainmedic.supervisord.cli.agent import stop_agent
-from trainmedic.supervisord.cli.client import Client, NoAgentError
+from trainmedic.supervisord.cli.client import Client, NoAgentError, job_path
 from trainmedic.supervisord.cli.output import note, print_json
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.masking import mask_command
+from trainmedic.supervisord.errors import NotFoundError, UserError
+from trainmedic.supervisord.home import SHELL_FILE, Home, write_private
+from trainmedic.supervisord.runner import processes
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _ALERT_SECONDS = 20
@@ -29,28 +31,54 @@ class _OwnAgent(Client):
         self.await_agent(self.spawn(preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)))
 
 
-def _client(job: dict[str, Any]) -> Client:
+def _name(job: dict[str, Any]) -> str:
+    """The same after a requeue or in a new container, and another for each task of one allocation."""
+    place = [os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_PROCID", "NODE_RANK", "RANK")]
+    return hashlib.sha256(json.dumps([job["cwd"], job["command"], job["name"], place]).encode()).hexdigest()[:12]
+
+
+def _client(name: str) -> Client:
     """Another agent would start the job outside this allocation, so then it gets a home of its own."""
     client = _OwnAgent()
-    if client.home.is_shared or client.is_locked():
-        place = [os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_PROCID", "NODE_RANK", "RANK")]
-        name = hashlib.sha256(json.dumps([job["cwd"], job["command"], job["name"], place]).encode()).hexdigest()[:12]
-        client.home.prepare()
-        client = _OwnAgent(Home(client.home.state / "foreground" / name, client.home.config))
-        if client.is_locked():
+    client.home.prepare()
+    own = Home(client.home.state / "foreground" / name, client.home.config)
+    if client.home.is_shared or client.is_locked() or (own.state / f"unfinished-{name}").exists():
+        client = _OwnAgent(own)
+        own.prepare()
+        if client.is_locked() or _is_followed(own.state.parents[1] / f"unfinished-{name}"):
             raise UserError("This very job already runs in the foreground. Give this one another --name.")
-        note(f"to look at this job: export TRAINMEDIC_HOME={client.home.state}")
+        note(f"to look at this job: export TRAINMEDIC_HOME={own.state}")
     return client
 
 
-def _interrupted(client: Client, job: dict[str, Any]) -> dict[str, Any] | None:
-    """The same job, from before the container was killed or the allocation requeued. It resumes."""
-    for found in client.call("GET", "/jobs?limit=0"):
-        is_alike = (found["name"], found["command"]) == (job["name"], mask_command(job["command"]))
-        if is_alike and not found["schedule"] and (earlier := client.job(found["id"], brief=True))["cwd"] == job["cwd"]:
-            note(f"job {found['id']} was interrupted, and goes on.")
-            return earlier
+def _is_followed(mark: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return processes.is_alive(*json.loads(mark.read_bytes())["by"])
+    return False
+
+
+def _resume(client: Client, mark: Path, shell: dict[str, Any]) -> dict[str, Any] | None:
+    """The job that this command left unfinished, where it can go on."""
+    with contextlib.suppress(FileNotFoundError, NotFoundError):
+        left = json.loads(mark.read_bytes())
+        write_private(client.home.job(int(left["id"])) / SHELL_FILE, json.dumps(shell).encode())
+        job, path = client.job(left["id"], brief=True), job_path(left["id"])
+        if client.home.is_shared and left["host"] != socket.gethostname():  # requeued, so it is gone from there
+            job = follow.until_ended(client, client.call("POST", f"{path}/cancel?force=true"))
+        if job["state"] == lifecycle.SUCCEEDED:
+            return None
+        try:
+            job = client.call("POST", f"{path}/restart", {}) if job["ended"] else job
+        except UserError as error:
+            note(f"job {job['id']} was interrupted and cannot resume, so the command runs as it stands. {error}")
+            return None
+        note(f"job {job['id']} was interrupted, and goes on.")
+        return job
     return None
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def _reap_for_ever() -> None:
@@ -63,20 +91,30 @@ def _reap_for_ever() -> None:
 
 
 def run(body: dict[str, Any], as_json: bool) -> int:
-    client = _client(body["job"])
+    name = _name(body["job"])
+    client = _client(name)
+    mark, me = client.home.state / f"unfinished-{name}", processes.look_up(os.getpid())
     threading.Thread(target=_reap_for_ever, daemon=True).start()
     for ending in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(ending, signal.default_int_handler)
+        signal.signal(ending, _interrupt)
     signal.signal(signal.SIGHUP, lambda *_: None)
     try:
-        job = _interrupted(client, body["job"]) or submit.send(client, body)
+        resumed = _resume(client, mark, body["shell"])
+        job, first = resumed or submit.send(client, body), max(len(resumed["attempts"]), 1) if resumed else 1
         try:
-            job = follow.follow(client, job["id"], max(len(job["attempts"]), 1), to_stderr=as_json)
-        except OSError:  # whoever read our output has gone, which is no reason to end the job
-            job = follow.until_ended(client, job)
-        except KeyboardInterrupt:
+            write_private(
+                mark, json.dumps({"id": job["id"], "host": socket.gethostname(), "by": me and me[:2]}).encode()
+            )
+            try:
+                job = follow.follow(client, job["id"], first, to_stderr=as_json)
+            except OSError:  # whoever read our output has gone, which is no reason to end the job
+                job = follow.until_ended(client, job)
+            mark.unlink()
+        except KeyboardInterrupt as interrupt:
             note(f"stopping job {job['id']}.")
-            job = follow.until_ended(client, client.call("POST", f"/jobs/{job['id']}/cancel"))
+            job = follow.until_ended(client, client.call("POST", f"{job_path(job['id'])}/cancel"))
+            if interrupt.args != (signal.SIGTERM,):
+                mark.unlink(missing_ok=True)
         if as_json:
             print_json(client.job(job["id"]))
         deadline = time.monotonic() + _ALERT_SECONDS

@@ -68,7 +68,8 @@ def cancel(arguments: Namespace) -> None:
     job = until_ended(client, job, time.monotonic() + _CANCEL_SECONDS)
     if not _has_ended(job):
         raise UserError(
-            f"Job {job['id']} has processes that even SIGKILL has not ended yet, as on a hung disk or device. "
+            f"Job {job['id']} has processes that have not ended yet, as on a hung disk or device, or while Slurm "
+            "is down. "
             "It will count as cancelled once they are gone."
         )
     _report(client, job, arguments.json, "" if job["state"] == lifecycle.CANCELLED else " (it had already ended)")

@@ -52,19 +52,21 @@ class Ssh(Executor):
         found = self._on_all(
             lambda link: link.call(outpost.describe, spec.command, spec.cwd, self.shell.env.get("PATH", ""))
         )
+        warnings = []
         for link, facts in zip(self._links, found, strict=True):
             if "missing" in facts:
                 raise UserError(f"{link.host} does not have {facts['missing']}. Put it at the same path on every host.")
             for name in (name for name in facts if facts[name] != found[0].get(name)):
-                raise UserError(
-                    f"{name} is not the same on all hosts: {found[0].get(name)} on {first.host}, and {facts[name]} on "
-                    f"{link.host}. Make them the same first."
-                )
+                versions = f"{found[0].get(name)} on {first.host}, and {facts[name]} on {link.host}"
+                said = f"{name} is not the same on all hosts: {versions}."
+                if name.endswith((".py", ".sh", "torch")):
+                    raise UserError(f"{said} Make them the same first.")
+                warnings.append(Text(said, f"{name} 在 {first.host} 和 {link.host} 上不一致。"))  # the job may write it
         self._master = self._address(first, self._links[1:])
         self._on_all(lambda link: link is first or self._address(link, [first]))
         if not all(self._on_all(lambda link: link.call(outpost.clear, self._locate(link)[0]))):
-            raise UnreachableError("an earlier attempt is still being stopped on one of the hosts")
-        return []
+            raise UnreachableError("a host yet, as an earlier attempt is still being stopped there")
+        return warnings[:5]
 
     def _address(self, host: Link, others: list[Link]) -> str:
         """One at which all the others reach it."""

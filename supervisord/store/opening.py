@@ -34,6 +34,10 @@ def open_for(home: Home, url: str | None) -> tuple[Database, str | None]:
     folders = [int(name) for name in os.listdir(home.state / "jobs") if name.isdecimal()]
     with database.transaction() as session:  # a job of an earlier database may still write to its folder
         last = session.get(Fact, LAST_ID)
+        if folders and not problem and not last and not session.scalar(sqlalchemy.func.count(Job.id)):
+            problem = (
+                f"{database.name} is empty, though {home.state / 'jobs'} holds earlier jobs. Those are not watched."
+            )
         if max(folders, default=0) > int(last.value if last else 0):
             session.merge(Fact(name=LAST_ID, value=str(max(folders))))
     return database, problem

@@ -12,7 +12,7 @@ from trainmedic.supervisord.text import Text, join, number_ranges, printable
 from trainmedic.supervisord.watch.observation import Observation
 from trainmedic.supervisord.watch.rank import Record
 
-RENDEZVOUS, IN_BACKWARD, IN_FORWARD = "init_process_group", "all_reduce (in backward)", "a broadcast (in forward)"
+IN_BACKWARD, IN_FORWARD = "all_reduce (in backward)", "a broadcast (in forward)"
 STOPPED, EXITED, SILENT = "stopped", "exited", "silent"
 _STALE_SECONDS = 12.0
 _SYNCHRONISES = re.compile(r"\.(?:item|cpu|tolist|numpy|synchronize)\(")

@@ -105,10 +105,15 @@ def test_foreground_restarts_alerts_and_leaves_no_daemon(medic, chat):
     until(lambda: not medic.processes())
     assert causes(medic.json("show", "1")) == ["killed", "success"]
 
-    run = medic.start("run", "--foreground", "--", "sh", "-c", "echo $$ >> pid; exec sleep 600")
+    words = ["run", "--foreground", "--", "sh", "-c", 'echo $$ >> pid; [ -n "$AGAIN" ] || exec sleep 600']
+    run = medic.start(*words)
     (pid,) = seen_by(medic, "pid")
+    assert "already runs" in medic.refuses(*words)
     run.send_signal(signal.SIGTERM)
-    assert (run.wait(), is_alive(int(pid)), len(medic.json("list"))) == (1, False, 1)
+    assert (run.wait(), is_alive(int(pid))) == (1, False)
+    medic.env["AGAIN"] = "1"
+    assert "was interrupted, and goes on" in medic(*words).stderr
+    assert [(job["state"], job["restarts"]) for job in medic.json("list")] == [("succeeded", 1)]
 
 
 def test_a_container_that_was_killed_resumes_its_job(medic):

@@ -62,7 +62,7 @@ class Chat:
                 url = urllib.parse.urlsplit(self.path)
                 service, raw = url.path.split("/")[1], self.rfile.read(int(self.headers["Content-Length"]))
                 trouble = chat.trouble()
-                if service in chat.down or trouble == "reset":
+                if service in chat.down or trouble == "reset" or len(raw) < int(self.headers["Content-Length"]):
                     return
                 if trouble == "stall":
                     time.sleep(1)

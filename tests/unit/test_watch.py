@@ -7,7 +7,7 @@ from trainmedic.exporters.probe import resources, stack
 from trainmedic.exporters.probe.health import Health
 from trainmedic.supervisord.doctor import checks
 from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.watch import divergence, findings, machine, peers, stall
+from trainmedic.supervisord.watch import divergence, findings, horizon, machine, peers, stall
 from trainmedic.supervisord.watch.observation import Observation
 from trainmedic.supervisord.watch.rhythm import Rhythm
 from trainmedic.supervisord.watch.series import Climb
@@ -141,6 +141,23 @@ def test_only_what_goes_on_rising_is_unstable(losses, norms, is_warned):
         health.add(step, step, loss, norm, skipped=False)
         climb.add({"step": step, "loss": loss, "grad_norm": norm, **health.report()})
     assert bool(climb.warning) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("hello", "output", "total"),
+    [
+        ({"options": {"--max-steps": -1, "--epochs": 3}, "arguments": ["--grad-accum", "2"]}, "", 75),
+        ({"options": {"--steps": 300, "--warmup-steps": 30}}, "", 300),
+        ({}, " 5%|#   | 20/400 [00:02<00:38]", 400),
+        ({}, "Epoch 0: 40%|#   | 20/50 [00:02<00:03]", None),
+    ],
+)
+def test_the_time_left(hello, output, total):
+    job = Job()
+    job.send(0, "hello", **hello)
+    job.send(0, "epoch", batches=50)
+    job.seen.add_output(output, job.now)
+    assert horizon.of(job.seen, job.rhythm) == (total, total and pytest.approx((total - 20) * 0.1))
 
 
 def test_sockets_on_one_node_are_no_finding():
