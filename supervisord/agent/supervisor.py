@@ -19,7 +19,7 @@ from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.agent.watching import Watching
 from trainmedic.supervisord.checkpoints import shelf
 from trainmedic.supervisord.errors import NotFoundError
-from trainmedic.supervisord.executors import choice, local
+from trainmedic.supervisord.executors import choice, local, runtime
 from trainmedic.supervisord.executors.base import Executor, UnreachableError
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.database import find_job
@@ -103,7 +103,7 @@ class Supervisor:
     def _complain(self, job_id: int, error: Exception) -> None:
         if f"job {job_id}" not in self._context.problems:
             _log.error("job %s", job_id, exc_info=error)
-        said = str(getattr(error, "orig", error))
+        said = str(getattr(error, "orig", error))[:300]
         self._context.report(f"job {job_id}", f"The agent cannot go on with job {job_id}, and keeps trying: {said}")
 
     def _proceed(self, job_id: int) -> None:
@@ -219,4 +219,5 @@ class Supervisor:
         with contextlib.suppress(UnreachableError, OSError):
             is_done = job.state == lifecycle.SUCCEEDED
             following.executor.on_every_disk(shelf.tidy, history.checkpoints_of(job.attempts), chosen, is_done)
-        self.proceed(job_id)  # last, as the next attempt makes links of its own
+        self.proceed(job_id)  # only now, as the next attempt makes links of its own
+        runtime.remove(following.folder)

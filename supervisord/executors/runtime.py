@@ -69,3 +69,8 @@ def prepare(folder: Path, launch: dict[str, Any], settings: dict[str, Any], edit
 def release(folder: Path) -> None:
     if (folder / READY).exists():
         (folder / READY).rename(folder / layout.LAUNCH)
+
+
+def remove(folder: Path) -> None:
+    """Once the attempt has ended. It would take more disk than most attempts' output."""
+    shutil.rmtree(folder / "runtime", ignore_errors=True)

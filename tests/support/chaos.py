@@ -107,6 +107,7 @@ class Chaos:
         with contextlib.suppress(psutil.Error):
             if runner := self.pick(lambda process: process.cmdline()[-2:-1] == ["runner"]):
                 attempt = Path(runner.cwd()).parent
+                assert attempt.is_relative_to(self.medic.home / "jobs"), "a runner is not its attempt's own copy"
                 runner.kill()
                 self.orphaned.add(attempt.parent.name)
                 return True
@@ -212,7 +213,6 @@ class Chaos:
                 assert "terminated" not in causes(found), "our own signal was taken for the cause"
                 for attempt in found["attempts"]:
                     assert len(alerts[job, attempt["number"]]) == bool(attempt["diagnosis"]), "one alert a verdict"
-                    assert (medic.home / f"jobs/{job}/attempt-{attempt['number']}/runtime/runner").is_dir()
                 assert SECRET not in json.dumps(found)
             except AssertionError as error:
                 raise AssertionError(f"{error}\n{medic('show', job).stdout}") from error

@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
             process.suspend()
         medic.close()
     journal.write_text(journal.read_text().replace('"boot": "', '"boot": "earlier '))
-    for path in [*medic.home.glob("jobs/[12]/*/runtime"), *medic.home.rglob("__pycache__"), medic.home / "run"]:
+    for path in [*medic.home.rglob("__pycache__"), medic.home / "run"]:
         shutil.rmtree(path, ignore_errors=True)
     with tarfile.open(ROOT / f"tests/homes/{trainmedic.__version__}.tar.xz", "w:xz") as archive:
         archive.add(medic.home, ".", filter=lambda entry: None if entry.isfifo() else entry)
