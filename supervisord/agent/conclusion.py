@@ -92,9 +92,13 @@ def _with_host(diagnosis: Diagnosis, following: Following, ending: dict[str, Any
     """By the name that Slurm or ssh knows, which a log may not use."""
     rank = following.seen.ranks.get(-1 if diagnosis.rank is None else diagnosis.rank)
     known = {spool.host for spool in following.nodes.spools}
-    named = [diagnosis.host, *(evidence.file for evidence in diagnosis.evidence[:1])]
+    if following.spec.script:  # its one runner speaks for all of its nodes
+        hosts = known | {other.hello["host"] for other in following.seen.ranks.values() if other.hello}
+        named = next((host for host in hosts if host in (diagnosis.host, (diagnosis.host or "").split(".")[0])), None)
+        return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or named)
+    cited = [diagnosis.host, *(evidence.file for evidence in diagnosis.evidence[:1])]
     is_ours = diagnosis.category not in ("success", "preempted", "terminated", "divergence")
-    guess = next((host for host in named if host in known), ending["host"] if is_ours and ending["code"] else None)
+    guess = next((host for host in cited if host in known), ending["host"] if is_ours and ending["code"] else None)
     return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or guess or None)
 
 

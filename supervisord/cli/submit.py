@@ -42,7 +42,7 @@ def send(client: Client, body: dict[str, Any]) -> dict[str, Any]:
     submitted = dict(client.call("POST", f"/jobs?language={locale_language()}", body))
     for warning in submitted["warnings"]:
         note(f"warning: {warning}")
-    if submitted["waiting_for"]:
+    if submitted["waiting_for"] and not submitted["attempts"]:
         note(f"job {submitted['id']} waits: {submitted['waiting_for']}.")
     return submitted
 

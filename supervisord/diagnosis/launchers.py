@@ -98,10 +98,13 @@ class LauncherReport:
     def own_deaths(self) -> list[Death]:
         """The processes that died of their own accord, not shut down by the launcher; first noticed first."""
         listed = {(d.line.file, d.line.origin, d.local_rank): d for d in self.deaths if d.listed}
+        # Under srun, the nodes share one file with nothing to tell them apart, and each has a local rank 0.
+        by_pid = {(d.line.file, d.line.origin, d.local_rank, d.pid): d for d in self.deaths if d.listed}
         own: dict[object, Death] = {}
         for death in self.deaths:
             file, origin = death.line.file, death.line.origin
-            entry = listed.get((file, origin, death.local_rank), death)
+            place = file, origin, death.local_rank
+            entry = by_pid.get((*place, death.pid)) or listed.get(place, death)
             if death.listed and (file, origin, death.pid) in self.shut_down and (death.code or 0) in (-15, -9):
                 continue
             if entry.rank is None and entry.local_rank is not None:

@@ -30,7 +30,8 @@ def _is_goodbye(finding: Finding) -> bool:
 
 def _start_of_last_run(events: Events) -> int:
     deaths = events.launcher.deaths
-    if len({death.host for death in deaths if death.host}) > 1 and len({d.time[:13] for d in deaths if d.time}) == 1:
+    nodes = {(death.host, (death.rank or 0) - (death.local_rank or 0)) for death in deaths if death.host}
+    if len(nodes) > 1 and len({d.time[:13] for d in deaths if d.time}) == 1:
         return 0  # the nodes of one run, one after another
     endings = [death.position for death in deaths if death.listed or death.local_rank is None]
     endings = sorted(endings + [finding.position for finding in events.findings if _is_goodbye(finding)])
@@ -51,6 +52,6 @@ def _start_of_last_run(events: Events) -> int:
     noticed = [death for death in deaths if not death.listed and death.local_rank is not None]
     if len(noticed) > 1 and noticed[-1].line.origin == noticed[-2].line.origin:
         between = [at for at in endings if noticed[-2].position < at < noticed[-1].position]
-        if len({death.host for death in deaths if death.host}) <= 1 and (between or deaths[-1].listed):
+        if len(nodes) <= 1 and (between or deaths[-1].listed):
             candidates.append((between or [noticed[-2].position])[-1] + 1)
     return max(candidates, default=0)

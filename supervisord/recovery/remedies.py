@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainmedic.exporters.probe.arguments import merge
 from trainmedic.supervisord.recovery import knobs
 from trainmedic.supervisord.recovery.plan import Plan, reaches_script
-from trainmedic.supervisord.recovery.situation import CannotError, Change, Outcome, Situation
+from trainmedic.supervisord.recovery.situation import CannotError, Change, Situation
 from trainmedic.supervisord.text import Text, join
 
 _STRANGER_SECONDS = 60.0
@@ -183,7 +183,7 @@ def _process_count(situation: Situation, plan: Plan) -> Remedy:
 def _other_device(situation: Situation, plan: Plan) -> Remedy:
     outcome = situation.last.outcome
     if situation.spec.slurm:
-        return _other_node(outcome, plan)
+        return _other_node(outcome.host, plan)
     used = [outcome.devices[rank] for rank in sorted(outcome.devices, key=int)]
     bad = outcome.faulty_device
     if bad in plan.gpus and bad:  # the queue finds the next
@@ -201,8 +201,7 @@ def _other_device(situation: Situation, plan: Plan) -> Remedy:
     return _changed(plan, (Change("device", bad, spare), Text("device", "设备")))
 
 
-def _other_node(outcome: Outcome, plan: Plan) -> Remedy:
-    host = outcome.host or (outcome.hosts[0] if len(outcome.hosts) == 1 else None)
+def _other_node(host: str | None, plan: Plan) -> Remedy:
     if not host or host in plan.excluded:
         return Remedy(plan)
     words = Text(f"the node {host} excluded", f"排除节点 {host}")

@@ -288,3 +288,19 @@ def test_a_users_own_signature_comes_first(command, tmp_path, capsys):
     assert "Remount /blob." in command(raised("OSError: blobfs node 3 unavailable").encode())
     assert main(["explain", "storage"]) == 0
     assert "Remount /blob." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("hosts", [("gpu1", "gpu0"), ("same", "same")])
+def test_nodes_that_share_one_unlabelled_log_are_one_run(hosts):
+    def ending(host, rank, pid, code):
+        return [
+            f"E0101 10:00:00.000000 7 api.py:1] failed (exitcode: {code}) local_rank: 0 (pid: {pid}) of binary: python",
+            "Root Cause (first observed failure):",
+            *("  time      : 2030-01-01_10:00:00", f"  host      : {host}", f"  rank      : {rank} (local_rank: 0)"),
+            f"  exitcode  : {code} (pid: {pid})",
+        ]
+
+    lost = "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:537] Read error [10.0.0.2]:670: Connection reset by peer"
+    text = [*ending(hosts[0], 1, 22, -9), lost, *ending(hosts[1], 0, 11, 1)]
+    found = diagnose([Source("slurm.out", list(enumerate(text, 1)))], 1)
+    assert (found.category, found.rank, found.host) == ("killed", 1, hosts[0])
