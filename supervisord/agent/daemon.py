@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import fcntl
 import logging
 import logging.handlers
@@ -32,6 +33,7 @@ from trainmedic.supervisord.ownership import Ownership
 from trainmedic.supervisord.store import opening
 
 _log = logging.getLogger(__name__)
+_M_ARENA_MAX = -8
 
 
 class _Server(uvicorn.Server):
@@ -76,6 +78,14 @@ def _set_up_logging(home: Home, detached: bool) -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
+def _keep_memory_small(context: Context) -> None:
+    """glibc would keep a heap for each of our threads, and whatever reading one large log has taken."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.mallopt(_M_ARENA_MAX, 1)
+        context.every(20, lambda: libc.malloc_trim(0))
+
+
 async def _serve(home: Home, ownership: Ownership | None) -> None:
     scheduler = AsyncIOScheduler(
         timezone="UTC",
@@ -109,6 +119,7 @@ async def _serve(home: Home, ownership: Ownership | None) -> None:
     supervisor.adopt()
     context.every(2, check_up)
     context.every(30, outbox.wake)
+    _keep_memory_small(context)
     routine = Routine(context, supervisor, outbox)
     context.every(2, routine.heartbeat)
     context.every(5, routine.daily_digest)

@@ -27,7 +27,7 @@ from trainmedic.supervisord.store.models import Job
 from trainmedic.supervisord.text import Text
 
 _log = logging.getLogger(__name__)
-_TICK_SECONDS, _SLOWEST_TICK = 0.05, 1.0
+_TICK_SECONDS, _SLOWEST_TICK = 0.05, 0.5
 _SECONDS_A_SPOOL = 0.002  # between ticks, so that looking at many takes a bounded share of a core
 _RANKS_A_SECOND = 500  # that are compared with each other
 _RETRY_SECONDS = 2.0
