@@ -7,6 +7,7 @@ the job's system calls, and faulthandler can crash on another thread's moving st
 from __future__ import annotations
 
 import _thread
+import atexit
 import json
 import os
 import signal
@@ -40,17 +41,25 @@ def start(beat: Callable[[int], dict[str, Any] | None]) -> None:
 
 
 def _beat_for_ever(beat: Callable[[int], dict[str, Any] | None], starter: int) -> None:
+    # A finalizing interpreter ends a thread wherever it stands, which inside torch's C++ aborts the process.
+    # So the exit waits for a beat that is under way, and no other follows.
+    beating, pid = _thread.allocate_lock(), os.getpid()
+    atexit.register(lambda: os.getpid() == pid and beating.acquire(timeout=_SECONDS))
     count = 0
-    while not sys.is_finalizing():
+    while True:
         sleep(_SECONDS)
         count += 1
-        fields = beat(count)
-        if fields is not None:
-            frames = sys._current_frames()
-            main = sys.modules["threading"].main_thread().ident
-            found = stack.of_frame(frames.get(fields.pop("thread", starter)) or frames.get(main))
-            del frames  # they would keep the job's tensors alive
-            channel.send("pulse", {"host": channel.host, "stack": found, **resources.used(), **fields})
+        with beating:
+            _beat_once(beat(count), starter)
+
+
+def _beat_once(fields: dict[str, Any] | None, starter: int) -> None:
+    if fields is not None:
+        frames = sys._current_frames()
+        main = sys.modules["threading"].main_thread().ident
+        found = stack.of_frame(frames.get(fields.pop("thread", starter)) or frames.get(main))
+        del frames  # they would keep the job's tensors alive
+        channel.send("pulse", {"host": channel.host, "stack": found, **resources.used(), **fields})
 
 
 def _collectives() -> list[int] | None:

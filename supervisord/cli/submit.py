@@ -78,6 +78,7 @@ def run(arguments: Namespace) -> int:
         client.warn_of_problems()
         job = follow.follow(client, number, first=1, to_stderr=arguments.json)
     except (KeyboardInterrupt, OSError):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the terminal often closes right after Ctrl-C
         follow.restore_terminal()
         note(
             f"detached; job {number} goes on.\n"

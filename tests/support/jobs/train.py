@@ -157,4 +157,5 @@ if rank == 0:
 if world > 1:
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(0.3)  # a Gloo thread that still wants the GIL would abort the exiting interpreter
 gc.freeze()

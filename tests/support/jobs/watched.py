@@ -88,6 +88,7 @@ for epoch in range(10**6 if "endless" in flaws else 3):
     if "uneven" in flaws:
         dist.barrier(dist.new_group() if "own-group" in flaws else None)
 dist.barrier()
+time.sleep(0.3)  # as in train.py
 with contextlib.suppress(ChildProcessError):
     while rank == 0:
         os.wait()
