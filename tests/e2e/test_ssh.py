@@ -40,7 +40,7 @@ def test_nothing_is_killed_or_started_twice_while_a_host_is_out_of_reach(medic, 
     until((medic.home / "jobs/1/attempt-1/orders").read_text, "the order to stop")
     (medic.work / "fail0").unlink()
     assert (causes(medic.job(job)), len(starts.read_text().split())) == ([None], 2)
-    assert [p for p in medic.processes() if p.name() == "sh" and p.environ()["NODE_RANK"] == "1"]
+    assert medic.processes(lambda p: p.name() == "sh" and p.environ().get("NODE_RANK") == "1")
     sshd.start_host("b")
     until(lambda: len(starts.read_text().split()) == 4)
     sshd.cut_off("a")

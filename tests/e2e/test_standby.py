@@ -12,7 +12,7 @@ STANDBY = [*RESUME, "--standby"]
 
 def waiting(medic):
     """The warm interpreters, once each is blocked reading its orders."""
-    warm = [process for process in medic.processes() if "import main; main()" in " ".join(process.cmdline())]
+    warm = medic.processes(lambda process: "import main; main()" in " ".join(process.cmdline()))
     return [process for process in warm if "pipe" in open(f"/proc/{process.pid}/wchan").read()]
 
 

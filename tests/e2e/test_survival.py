@@ -19,7 +19,7 @@ COUNT = "for i in $(seq 200); do echo line $i; done; touch half; until [ -e go ]
 
 def runners(medic):
     """The understudy, and then the runner."""
-    found = [process for process in medic.processes() if "runner" in process.cmdline()]
+    found = medic.processes(lambda process: "runner" in process.cmdline())
     return sorted(found, key=lambda process: process.ppid() in [other.pid for other in found])
 
 
@@ -41,9 +41,9 @@ def test_after_a_reboot_the_job_resumes(medic):
     held(medic)
     until(lambda: medic.job(job)["step"] == 25)
     medic.kill_agent()
-    for process in (*runners(medic), *medic.processes()):
-        process.kill()
-    until(lambda: not medic.processes())
+    for runner in runners(medic):
+        runner.kill()
+    medic.close()
     journal, boot = medic.home / "jobs/1/attempt-1/runner.jsonl", Path("/proc/sys/kernel/random/boot_id").read_text()
     journal.write_text(journal.read_text().replace(boot.strip(), "an earlier boot"))
     release(medic)
@@ -54,7 +54,7 @@ def test_after_a_reboot_the_job_resumes(medic):
 def test_ten_racing_commands_start_one_agent(medic):
     racers = [medic.start("submit", "--", "true", stdout=subprocess.PIPE, text=True) for _ in range(10)]
     assert sorted(int(racer.communicate()[0]) for racer in racers) == list(range(1, 11))
-    assert [p.pid for p in medic.processes() if "--detach" in p.cmdline()] == [medic.agent_pid]
+    assert [p.pid for p in medic.processes(lambda p: "--detach" in p.cmdline())] == [medic.agent_pid]
     assert "already running" in medic.refuses("agent", "run")
 
 
@@ -121,7 +121,7 @@ def test_a_killed_runner_is_replaced_without_a_second_start(medic):
     for runner in runners(medic):
         runner.kill()
     release(medic)
-    until(lambda: any(process.name() == "seq" for process in medic.processes()))
+    until(lambda: medic.processes(lambda process: process.name() == "seq"))
     assert causes(medic.finish(job)) == ["success"]
     assert (medic.work / "starts").read_text() == "once\n"
     assert medic("logs", job).stdout.count("\n") == 500000
@@ -132,7 +132,7 @@ def test_cancel_leaves_no_rank_and_no_worker(medic):
     ranks = [psutil.Process(held(medic, rank)["pid"]) for rank in (0, 1)]
     assert sum(len(rank.children()) for rank in ranks) == 4
     medic("cancel", job)
-    until(lambda: not any("runner" in p.cmdline() for p in medic.job_processes()))
+    until(lambda: not medic.processes(lambda process: "runner" in process.cmdline()))
     assert medic.job_processes() == []
     assert causes(medic.finish(job, "cancelled")) == [None]
     medic("wait", job, status=1)

@@ -42,9 +42,8 @@ def test_under_run_the_job_has_a_terminal_and_nothing_is_held_back(medic):
     script = f"[ -t 2 ] && {bar}; until [ -e go ]; do sleep .05; done; seq 30000; exit 0"
     run = Terminal(medic, "run", "--", "sh", "-c", script)
     run.shows("\x1b[32m30 111\x1b[0m\r50%")
-    (runner,) = (
-        p for p in medic.processes() if "runner" in p.cmdline() and any(c.name() == "sh" for c in p.children())
-    )
+    until(lambda: '"job"' in (medic.home / "jobs/1/attempt-1/runner.jsonl").read_text())
+    (runner,) = medic.processes(lambda p: "runner" in p.cmdline() and any(c.name() == "sh" for c in p.children()))
     runner.kill()
     release(medic)
     assert run.shows("job 1 succeeded").count("\n") > 30000

@@ -88,10 +88,7 @@ class Chaos:
         time.sleep(self.random.uniform(0.05, 0.8))
 
     def pick(self, is_wanted):
-        found = []
-        for process in self.medic.processes():
-            with contextlib.suppress(psutil.Error):
-                found += [process] * is_wanted(process)
+        found = self.medic.processes(is_wanted)
         return self.random.choice(found) if found else None
 
     def kill_the_agent_at_a_step(self):

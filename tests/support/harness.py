@@ -147,14 +147,14 @@ class Medic:
     def metrics(self):
         return Metrics(self.page())
 
-    def processes(self):
-        """Everything that this home started: agent, runners and jobs."""
+    def processes(self, is_wanted=lambda process: True):
+        """Everything that this home started: agent, runners and jobs. Any of them may end while it is looked at."""
         found = []
         for process in (process for process in psutil.process_iter() if process.pid != os.getpid()):
             with contextlib.suppress(psutil.Error):
                 is_ours = Path(process.environ().get("TRAINMEDIC_HOME", "/")).is_relative_to(self.home)
                 if (is_ours or Path(process.cwd()).is_relative_to(self.home)) and is_alive(process.pid):
-                    found.append(process)
+                    found += [process] * bool(is_wanted(process))
         return found
 
     def job_processes(self):
