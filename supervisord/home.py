@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainmedic.supervisord.errors import UserError
+from trainmedic.supervisord.masking import Secrets
 
 SHELL_FILE = "shell.json"  # in a job's folder
 _SHARED = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb3?|afs|wekafs|panfs|fuse\.(gluster|ceph|juicefs|sshfs).*")
@@ -59,6 +61,12 @@ class Home:
 
     def job(self, job_id: int) -> Path:
         return self.state / "jobs" / str(job_id)
+
+    def secrets(self, job_id: int) -> Secrets:
+        try:
+            return Secrets(json.loads((self.job(job_id) / SHELL_FILE).read_bytes())["env"])
+        except FileNotFoundError:  # the job is being cleaned away
+            return Secrets({})
 
     def attempt(self, job_id: int, number: int) -> Path:
         return self.job(job_id) / f"attempt-{number}"

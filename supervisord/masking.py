@@ -1,7 +1,9 @@
 """Hiding tokens in commands and log excerpts before anyone else sees them."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 MASK = "***"
 # `token` alone: --max-tokens, --tokenizer and --pad-token hold no secret.
@@ -13,9 +15,11 @@ _SECRET_FLAG = re.compile(rf"--?[\w.-]*{_NAME}$", re.IGNORECASE)
 _PATTERNS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"({_NAME}['\"]?(?:=|: ?(?=['\"]|\S{{16}}))['\"]?)[^\s'\"&,]+",
+        rf"({_NAME}['\"]?(?:=| = |: ?(?=['\"]|\S{{16}}))['\"]?)[^\s'\"&,]+",
         rf"((?<!\w)--[\w.-]{{0,40}}{_NAME}(?: +['\"]?|', '))(?!-)[^\s'\"]+",
-        r"(\b(?:Bearer|Authorization: Basic|wandb login) +)[\w.~+/=-]{8,}",
+        r"(\b(?:Bearer|wandb login) +)[\w.~+/=-]{8,}",
+        r"(\bAuthorization['\"]?[:=] *b?['\"]?(?:Basic|Bearer|Token|ApiKey|Key) +)[^\s'\",]+",
+        r"(\bhttps?://)[^/\s:@]{1,200}(?=(?::[^/\s@]{0,200})?@)",
         r"(://[^/\s:@]{0,100}:)[^/\s@]{1,200}(?=@)",
         r"(hooks\.slack\.com/\w+/|/bot/v2/hook/|[?&](?:key|sign|signature|sig|x-amz-signature)=)[^\s'\"&]+",
         r"(\b)(?:hf_[a-z0-9]{16,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}"
@@ -35,3 +39,41 @@ def mask_command(words: Sequence[str]) -> list[str]:
         MASK if _SECRET_FLAG.match(before) and not word.startswith("--") else mask(word)
         for before, word in zip(["", *words], words, strict=False)
     ]
+
+
+_SECRET_VARIABLE = re.compile(
+    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY)(?![A-Z])|(?:^|_)(?:KEY|PASS|PAT|CREDENTIALS?|WEBHOOK|DSN)(?:_|$)"
+)
+_NOT_THE_SECRET = re.compile(r"_(?:FILE|PATH|DIR|NAME|TYPE)$|(?:^|_)(?:PAD|EOS|BOS|UNK|SEP|MASK)_TOKEN$")
+_SHORTEST, _FRAGMENT = 6, 12
+
+
+class Secrets:
+    """The values of one job's secret variables. A line may have been cut, so a long part of one is hidden too."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        values = [
+            value.strip()
+            for name, value in env.items()
+            if _SECRET_VARIABLE.search(name.upper()) and not _NOT_THE_SECRET.search(name.upper())
+            if len(value.strip()) >= _SHORTEST and not (value.startswith("/") and os.path.exists(value))
+        ]
+        self._parts = {v[i : i + _FRAGMENT] for v in values for i in range(max(len(v) - _FRAGMENT, 0) + 1)}
+
+    def mask(self, text: str) -> str:
+        spans = sorted(
+            found.span() for part in self._parts if part in text for found in re.finditer(re.escape(part), text)
+        )
+        pieces, end = [], -1
+        for start, stop in spans:
+            pieces += [text[max(end, 0) : start], MASK] if start > end else []
+            end = max(end, stop)
+        return "".join(pieces) + text[max(end, 0) :]
+
+    def mask_within(self, value: Any) -> Any:
+        """Every text in a JSON value."""
+        if isinstance(value, dict):
+            return {key: self.mask_within(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.mask_within(item) for item in value]
+        return self.mask(value) if isinstance(value, str) else value

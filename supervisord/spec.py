@@ -54,7 +54,7 @@ OPTIONS: dict[str, type | tuple[type, ...]] = {
     "knobs": dict,
 }
 SHELL_NEEDS = ("env", "umask", "limits", "cpus")
-SHELL: dict[str, type | tuple[type, ...]] = {"env": dict, "umask": int, "limits": dict}
+SHELL: dict[str, type | tuple[type, ...]] = {"env": dict, "umask": int, "limits": dict, "stdin": str}
 SHELL |= dict.fromkeys(("cpus", "given", "terminal"), list)
 
 
@@ -113,6 +113,7 @@ class Shell:
     cpus: list[int]
     given: list[str] = field(default_factory=list)  # the variables that were set for this job
     terminal: list[int] | None = None  # rows and columns, if its output is followed on one
+    stdin: str | None = None  # in base64
 
 
 def shell_from(values: dict[str, Any]) -> Shell:

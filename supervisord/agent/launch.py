@@ -75,6 +75,7 @@ def how_to_start(home: Home, job: Job, number: int, plan: Plan, devices: Sequenc
     if plan.gpus:
         env |= variables_for([device for device in devices if device.uuid in plan.gpus])
     inherited = {"umask": shell.umask, "limits": limits, "cpus": shell.cpus, "terminal": shell.terminal}
+    inherited["stdin"] = shell.stdin
     where = {"cwd": job.spec["cwd"], "host": socket.gethostname()}
     return {"env": env, "grace_seconds": _GRACE_SECONDS, **where, **inherited}
 

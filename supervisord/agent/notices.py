@@ -122,20 +122,24 @@ def _send(
     about = {"id": str(job.id), "name": job.name, "host": socket.gethostname(), "attempt": number, "step": step}
     about |= {"category": diagnosis and diagnosis.category, "rank": diagnosis and diagnosis.rank}
     about |= {"finding": finding.kind, "rank": finding.rank} if finding else {}
+    secrets = context.home.secrets(job.id)
+    quoted = [line.text for line in diagnosis.evidence[:5]] if diagnosis else finding.evidence if finding else ()
+
+    def shown(text: Text, language: str) -> str:
+        return printable(mask(secrets.mask(text.get(language))))
+
     for channel in config.channels:
         language = channel.language
         message = Message(
             "-".join(filter(None, [job.key[:12], str(number), event, finding and finding.key.replace(" ", "-")])),
             event,
             time.time(),
-            printable(mask(title.get(language))),
+            shown(title, language),
             language,
-            printable(diagnosis.summary.get(language)) if diagnosis else "",
-            [printable(detail.get(language)) for detail in (*details, *more)],
-            [evidence.text for evidence in diagnosis.evidence[:5]]
-            if diagnosis
-            else list(finding.evidence if finding else ()),
-            [printable(text.get(language)) for text in advice],
+            shown(diagnosis.summary, language) if diagnosis else "",
+            [shown(detail, language) for detail in (*details, *more)],
+            secrets.mask_within(quoted),
+            [shown(text, language) for text in advice],
             _link(config.grafana_url, job),
             about,
             mentions=[who] if (who := channel.owners.get(job.spec["owner"])) and event in ("gave_up", "failed") else [],

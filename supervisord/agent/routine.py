@@ -62,7 +62,7 @@ class Routine:
 
     def _line(self, job: Job) -> Text:
         following, now = self._supervisor.following.get(job.id), time.time()
-        brief = views.summary(job, following, self._supervisor.waits_for(job))
+        brief = views.summary(self._context.home, job, following, self._supervisor.waits_for(job), "en")
         goodput = history.goodput(job, following.outcome(now) if following else None, now)
         head, step = f"{shorten(job.name, 40)} ({job.id}): {job.state}", brief["step"] or "-"
         share = "-" if goodput is None else f"{goodput:.0%}"

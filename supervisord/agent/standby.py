@@ -31,6 +31,8 @@ def start(home: Home, job: Job, following: Following, devices: Sequence[Device])
     program = os.path.abspath(find_program(spec, how["env"]) or spec.command[0])
     hellos = [rank.hello for rank in following.seen.ranks.values()]
     recipe = warm.recipe(spec.command, spec.cwd, program, hellos)
+    if how["stdin"]:
+        recipe = Text("the job is given a stdin", "任务带有标准输入")
     if isinstance(recipe, Text):
         why = Text(
             f"--standby is off, and restarts are cold: {recipe.en}.", f"--standby 未生效，将冷启动：{recipe.zh}。"

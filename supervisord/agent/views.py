@@ -41,7 +41,7 @@ def is_scheduled(job: Job) -> bool:
     return bool(job.repeats or (job.state == lifecycle.QUEUED and (job.spec.get("at") or job.waits_on)))
 
 
-def summary(job: Job, following: Following | None, waits_for: Text, language: str = "en") -> dict[str, Any]:
+def summary(home: Home, job: Job, following: Following | None, waits_for: Text, language: str) -> dict[str, Any]:
     started = [attempt for attempt in job.attempts if attempt.started]
     causes = [attempt.diagnosis["en"]["category"] for attempt in started if attempt.diagnosis]
     steps = [attempt.outcome["last_step"] for attempt in started[-1:] if attempt.outcome]
@@ -57,7 +57,7 @@ def summary(job: Job, following: Following | None, waits_for: Text, language: st
         "schedule": {key: job.spec.get(key) for key in ("at", "cron", "timezone", "after")} | {"next": _stamp(due)}
         if is_scheduled(job)
         else None,
-        "command": mask_command(job.spec["command"]),
+        "command": home.secrets(job.id).mask_within(mask_command(job.spec["command"])),
         "submitted": _stamp(job.submitted),
         "ended": _stamp(job.ended),
         "restarts": max(len(started) - 1, 0),
@@ -71,8 +71,8 @@ def detail(
 ) -> dict[str, Any]:
     """`brief` leaves out the checkpoints and ranks, for callers that ask often."""
     running = following if following and job.state == lifecycle.RUNNING else None
-    now = time.time()
-    view = summary(job, following, waits_for, language) | {
+    now, secrets = time.time(), home.secrets(job.id)
+    view = summary(home, job, following, waits_for, language) | {
         "logs_removed": _stamp(job.cleaned),
         "cwd": job.spec["cwd"],
         "muted_until": _stamp(job.muted_until) if (job.muted_until or 0) > now else None,
@@ -89,13 +89,14 @@ def detail(
             for f in job.findings
         ],
     }
+    view |= {key: secrets.mask_within(view[key]) for key in ("options", "attempts", "findings")}
     if brief:
         return view
     checkpoints = history.checkpoints_of(job.attempts) + (running.checkpoints() if running else [])
     moved = {attempt.number - 1: attempt.set_aside or {} for attempt in job.attempts}
     view["goodput"] = history.goodput(job, running.outcome(now) if running else None, now)
     view["total_steps"], view["seconds_left"] = horizon.of(running.seen, running.rhythm) if running else (None, None)
-    view["without_trainmedic"] = plain_command.without_us(home, job)
+    view["without_trainmedic"] = secrets.mask_within(plain_command.without_us(home, job))
     view["checkpoints"] = [
         {
             **{key: getattr(checkpoint, key) for key in ("path", "step", "attempt", "kind", "health")},

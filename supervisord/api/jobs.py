@@ -63,9 +63,9 @@ def jobs(
         room = None if limit is None else max(limit - len(found), 0)
         found += session.scalars(query.where(Job.id.in_(_newest(room))))
     found.sort(key=lambda job: job.id)
-    spoken = agent.spoken(language)
+    home, spoken = agent.context.home, agent.spoken(language)
     return answer(
-        [views.summary(job, supervisor.following.get(job.id), supervisor.waits_for(job), spoken) for job in found]
+        [views.summary(home, job, supervisor.following.get(job.id), supervisor.waits_for(job), spoken) for job in found]
     )
 
 
@@ -110,7 +110,8 @@ def take_stacks(agent: Agent, job: str, language: Language = None) -> Response:
     found = agent.supervisor.load(job)
     if found.state != lifecycle.RUNNING or found.id not in agent.supervisor.following:
         raise UserError(f"Job {found.id} is not running ({found.state}). `trainmedic show {found.id}` has its story.")
-    return answer(stacks.now(agent.supervisor.following[found.id], agent.spoken(language)))
+    taken = stacks.now(agent.supervisor.following[found.id], agent.spoken(language))
+    return answer(agent.context.home.secrets(found.id).mask_within(taken))
 
 
 @router.get("/{job:path}/curves", response_model=shapes.Curves)

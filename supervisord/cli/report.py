@@ -29,6 +29,7 @@ _LOG_BYTES, _LOG_LINES, _MOST_NODES = 32 << 10, 60, 4
 
 
 def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    secrets = client.home.secrets(int(job["id"]))
     for attempt in job["attempts"]:
         folder = client.home.attempt(int(job["id"]), attempt["number"])
         hosts = {
@@ -40,7 +41,7 @@ def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
             tail.catch_up(_LOG_BYTES)
             is_cut, text = tail.offset > 0, b"".join(iter(tail.read, b"")).decode(errors="replace")
             # A cut can take the name from before a secret, so the first part of a line goes.
-            lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text).split("\n")[is_cut:][-_LOG_LINES:]
+            lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", secrets.mask(text)).split("\n")[is_cut:][-_LOG_LINES:]
             shown = [printable(mask(line.rstrip("\r").rpartition("\r")[2]))[:1000] for line in lines]
             if any(shown):
                 yield f"{attempt['number']}" + (f" ({hosts[spool]})" if hosts else ""), "\n".join(shown)

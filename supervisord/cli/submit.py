@@ -1,5 +1,6 @@
 """`trainmedic submit` and `run`"""
 
+import base64
 import os
 import signal
 import sys
@@ -7,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from trainmedic.supervisord import config, lifecycle, spec, submission, tomlfile
+from trainmedic.supervisord import config, lifecycle, spec, stdin, submission, tomlfile
 from trainmedic.supervisord.cli import follow
 from trainmedic.supervisord.cli.client import Client
 from trainmedic.supervisord.cli.output import note, print_json
@@ -37,6 +38,16 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     return values | flags
 
 
+def _request(arguments: Namespace, terminal: list[int] | None = None) -> dict[str, Any]:
+    body = submission.request(_options(arguments), terminal)
+    given = stdin.take(body["job"]["command"])
+    if given is None:
+        note("warning: stdin is a pipe with nothing in it yet, so the job's is empty. To say so: < /dev/null")
+    elif given:
+        body["shell"]["stdin"] = base64.b64encode(given).decode()
+    return body
+
+
 def send(client: Client, body: dict[str, Any]) -> dict[str, Any]:
     config.load(client.home.config)
     submitted = dict(client.call("POST", f"/jobs?language={locale_language()}", body))
@@ -49,7 +60,7 @@ def send(client: Client, body: dict[str, Any]) -> dict[str, Any]:
 
 def submit(arguments: Namespace) -> None:
     client = Client()
-    job = send(client, submission.request(_options(arguments)))
+    job = send(client, _request(arguments))
     if arguments.json:
         print_json(job)
     else:
@@ -60,7 +71,7 @@ def submit(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> int:
     screen = sys.stderr if arguments.json else sys.stdout
     size = os.get_terminal_size(screen.fileno()) if screen.isatty() else None
-    body = submission.request(_options(arguments), size and [size.lines or 24, size.columns or 80])
+    body = _request(arguments, size and [size.lines or 24, size.columns or 80])
     if arguments.foreground:
         from trainmedic.supervisord.cli import foreground
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import ctypes
 import json
@@ -10,8 +11,9 @@ import resource
 import signal
 import socket
 import subprocess
+import tempfile
 import time
-from typing import Any
+from typing import IO, Any
 
 from . import layout, processes
 from .pipes import Pipes
@@ -50,7 +52,6 @@ class Family:
         options: dict[str, Any] = {
             "cwd": self.launch["cwd"],
             "env": self.launch["env"],
-            "stdin": subprocess.PIPE if waiting else subprocess.DEVNULL,
             "stdout": output,
             "stderr": output,
             "pass_fds": [pipes.job_probe],
@@ -58,8 +59,18 @@ class Family:
             "preexec_fn": self._take_on_the_shells_settings,
         }
         # `env` execs as a shell would: it also runs a script that has no #! line.
-        self._child = subprocess.Popen(["/usr/bin/env", "--", *self.launch["command"]], **options)
+        with self._open_stdin() as given:
+            command = ["/usr/bin/env", "--", *self.launch["command"]]
+            self._child = subprocess.Popen(command, stdin=subprocess.PIPE if waiting else given, **options)
         self.root = processes.look_up(self._child.pid) or Process(self._child.pid, 0, 0, 0)
+
+    def _open_stdin(self) -> IO[bytes]:
+        if not self.launch.get("stdin"):
+            return open(os.devnull, "rb")
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        file.write(base64.b64decode(self.launch["stdin"]))
+        file.seek(0)
+        return file
 
     def release(self) -> None:
         stdin = self._child.stdin if self._child else None

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import stat
+import subprocess
 
 import pytest
 
@@ -150,3 +151,38 @@ def test_secrets_stay_in_private_files(medic, chat):
         if path.is_file() and any(secret.encode() in path.read_bytes() for secret in secrets):
             assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
     assert stat.S_IMODE((medic.home / "run").stat().st_mode) == 0o700
+
+
+def test_a_piped_stdin_reaches_every_attempt(medic):
+    script = "import os\nopen('n', 'a').write('x')\nos.path.getsize('n') > 1 or os.kill(os.getpid(), 9)\nprint('ran')"
+    assert medic("run", "--", "python", "-", input=script).stdout == "ran\n"
+    assert (medic.work / "n").read_text() == "xx"
+    assert medic("run", "--", "wc", "-c", input="数据\n").stdout == "7\n"
+
+
+@pytest.mark.parametrize("loop", ["printf 'a\\nb\\n' | {}", "printf 'a\\nb\\n' > list; {} < list"])
+def test_a_loop_that_reads_its_list_from_stdin_keeps_it(medic, loop):
+    line = loop.format("while read name; do trainmedic submit --name $name -- true; done")
+    subprocess.run(["bash", "-c", line], cwd=medic.work, env=medic.env, check=True)
+    assert [job["name"] for job in medic.json("list")] == ["a", "b"]
+
+
+@pytest.mark.parametrize("command", [["wc"], ["python", "-"]])
+def test_a_stdin_that_cannot_be_given_twice_is_refused(medic, command):
+    done = medic("run", "--", *command, input="#" * (3 << 20), status=1)
+    assert "inside the command" in done.stderr
+    assert medic.json("list") == []
+
+
+def test_the_values_of_secret_variables_are_masked_wherever_they_appear(medic, chat):
+    medic.configure(chat.config("slack"))
+    key, secret = "3f9a1c77e0b24d5688aa90c1d2e3f4a5b6c7d8e9", "wJalr/K7MDENG+bPxRfiCYzz"
+    medic.env |= {"WANDB_API_KEY": key, "AWS_SECRET_ACCESS_KEY": secret, "TOKENIZERS_PARALLELISM": "plainly"}
+    said = "f\"plainly {e['AWS_SECRET_ACCESS_KEY']} {'x' * 435} {e['WANDB_API_KEY']}\""
+    job = medic.run("python", "-c", f"from os import environ as e; raise ValueError({said})", secret, state="failed")
+    alert = until(lambda: chat.texts("slack"))[0]
+    views = [medic(*words, job["id"]).stdout for words in (["show"], ["show", "--json"], ["report", "-o", "-"])]
+    for text in (alert, *views):
+        assert "plainly ***" in text
+        assert key[:12] not in text
+        assert secret[:5] not in text

@@ -92,6 +92,11 @@ def test_durations(text, seconds):
         "https://me:hunter2@example.com/x",
         "https://hooks.slack.com/services/T0/B0/hunter2",
         "Authorization: Bearer hunter2hunter2",
+        "HF_TOKEN = hunter2",
+        "git clone https://hunter2@example.com/x",
+        "https://hunter2:x-oauth-basic@example.com/x",
+        "Authorization: Token hunter2",
+        "headers={'Authorization': 'token hunter2'}",
     ],
 )
 def test_secrets_are_masked(text):
