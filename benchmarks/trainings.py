@@ -1,6 +1,8 @@
 """Small real trainings for watch.py: trainings.py TASK OPTIMIZER RATE SEED. It writes its losses to a file."""
 
+import functools
 import json
+import math
 import pydoc_data.topics
 import sys
 from collections.abc import Callable
@@ -96,16 +98,65 @@ def reinforce() -> list[tuple[nn.Module, Loss]]:
     return [(policy, loss)]
 
 
+def values() -> list[tuple[nn.Module, Loss]]:
+    """Q-learning on a chain: the targets grow as the values do, and so does the loss."""
+    net = mlp(1, 32, 2)
+
+    def loss() -> torch.Tensor:
+        place, move = torch.rand(32, 1), torch.randint(2, (32, 1))
+        after, is_over = (place + 0.2 * move - 0.1).clamp(0, 1), torch.rand(32, 1) < 0.02
+        target = after + 0.99 * ~is_over * net(after).detach().amax(1, keepdim=True)
+        return functional.mse_loss(net(place).gather(1, move), target)
+
+    return [(net, loss)]
+
+
+def curriculum() -> list[tuple[nn.Module, Loss]]:
+    """Two classes at first, and two more every 100 steps."""
+    net, teacher = mlp(16, 64, 10), torch.randn(16, 10)
+
+    def loss() -> torch.Tensor:
+        x, classes = torch.randn(64, 16), 2 + 2 * (len(losses) // 100)
+        return functional.cross_entropy(net(x), (x @ teacher)[:, :classes].argmax(1))
+
+    return [(net, loss)]
+
+
+def stages() -> list[tuple[nn.Module, Loss]]:
+    """Halfway, a second term with a large weight joins the loss."""
+    net = mlp(4, 64, 2)
+
+    def loss() -> torch.Tensor:
+        x = torch.randn(32, 4)
+        errors = (net(x) - torch.stack([x[:, 0].sin(), x[:, 1] * x[:, 2]], 1)).pow(2).mean(0)
+        return errors[0] + 20 * errors[1] * (len(losses) >= STEPS // 2)
+
+    return [(net, loss)]
+
+
+def restarts() -> list[tuple[nn.Module, Loss]]:
+    return digits()
+
+
+def schedule(step: int) -> float:
+    if task == "restarts":
+        return (1 + math.cos(math.pi * (step % 150) / 150)) / 2
+    return min(1, (step + 1) / 250) ** 3 if kind != "sudden" else 1
+
+
 parts = globals()[task]()
-make = {"sgd": lambda p: torch.optim.SGD(p, rate, momentum=0.9), "adam": lambda p: torch.optim.Adam(p, rate)}[kind]
-optimizers = [make(net.parameters()) for net, _ in parts]
-warm_ups = [torch.optim.lr_scheduler.LambdaLR(each, lambda step: min(1, (step + 1) / 250) ** 3) for each in optimizers]
-losses = []
+# "clipped" is Adam with clipping, and "sudden" is that with no warm-up.
+make = functools.partial(torch.optim.SGD, momentum=0.9) if kind == "sgd" else torch.optim.Adam
+optimizers = [make(net.parameters(), rate) for net, _ in parts]
+warm_ups = [torch.optim.lr_scheduler.LambdaLR(each, schedule) for each in optimizers]
+losses: list[float] = []
 for _ in range(STEPS):
-    for (_, loss_of), optimizer, warm_up in zip(parts, optimizers, warm_ups, strict=True):
+    for (net, loss_of), optimizer, warm_up in zip(parts, optimizers, warm_ups, strict=True):
         optimizer.zero_grad()
         loss = loss_of()
         loss.backward()
+        if kind in ("clipped", "sudden"):
+            nn.utils.clip_grad_norm_(net.parameters(), 1.0)
         optimizer.step()
         warm_up.step()
     losses.append(loss.item())

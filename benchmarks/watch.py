@@ -4,15 +4,15 @@ import concurrent.futures
 import datetime
 import json
 import math
-import re
 import statistics
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import ask, home, trainmedic, until
 
 HERE = Path(__file__).resolve().parent
-# A rate that trains and one that is far too high, both reached after a warm-up.
+# A rate that trains, and those that are far too high.
 RATES = {
     ("regression", "sgd"): (0.02, 1),
     ("regression", "adam"): (0.01, 30),
@@ -20,46 +20,58 @@ RATES = {
     ("digits", "adam"): (0.01, 100),
     ("text", "sgd"): (0.1, 10),
     ("text", "adam"): (0.005, 5),
+    ("text", "clipped"): (0.005, 1, 10),
+    ("text", "sudden"): (0.005, 3),
+    ("digits", "clipped"): (0.01, 1),
     ("gan", "adam"): (0.003,),
     ("reinforce", "adam"): (0.01,),
+    ("values", "adam"): (0.01,),
+    ("curriculum", "adam"): (0.02,),
+    ("stages", "adam"): (0.01,),
+    ("restarts", "adam"): (0.03,),
 }
+SEEDS = (101, 102, 103)  # no threshold was tuned on these
 PAUSES = ("start-up", "first-batch", "preprocessing", "download", "slow-save", "evaluation", "printing", "subprocess")
 PAUSE_SECONDS = 150
 
 
-def train(words: tuple[str, str, float, int]) -> tuple[bool, bool, bool, int | None, bool]:
+class Result(NamedTuple):
+    is_sound: bool  # its rate
+    is_ruined: bool  # it ended NaN, or more than half-way back from its best loss to its first
+    is_warned_of: bool  # while it ran
+    is_stopped: bool
+    is_no_plain_success: bool
+
+
+def train(words: tuple[str, str, float, int]) -> Result:
     """With --alert-only the job runs to its end, which shows what it really did, and a finding marks a stop."""
     job = trainmedic("submit", "--alert-only", "--", sys.executable, HERE / "trainings.py", *words)
     trainmedic("wait", job)
     shown, losses = ask("show", job), json.loads(Path("-".join(map(str, words)) + ".json").read_text())
-    findings = {finding["kind"]: finding["summary"] for finding in shown["findings"]}
-    nan = next((step for step, loss in enumerate(losses, 1) if not math.isfinite(loss)), None)
-    is_noisy, last = words[0] in ("gan", "reinforce"), statistics.median(losses[-50:])
-    blew_up = nan is not None or (not is_noisy and last > 10 * losses[0])
-    warned = re.findall(r"at step (\d+)", findings.get("unstable_gradients", ""))
+    findings = {finding["kind"] for finding in shown["findings"]}
+    levels = [statistics.median(losses[start : start + 25]) for start in range(0, len(losses), 25)]
     is_stopped = "divergence" in findings or shown["state"] != "succeeded"
-    lead = nan - int(warned[1]) if nan and warned else None
-    print(
-        *words,
-        f"loss {losses[0]:.3g} to {last:.3g}, peak {max(losses):.3g}",
-        f"NaN at {nan}",
-        f"warned at {warned[1:]}",
-        "STOPPED" * is_stopped,
+    print(*words, f"loss {losses[0]:.3g}, best {min(levels):.3g}, last {levels[-1]:.3g}", *findings, flush=True)
+    return Result(
+        words[2] == RATES[words[:2]][0],
+        not math.isfinite(losses[-1]) or levels[-1] > (losses[0] + min(losses[0], *levels)) / 2,
+        bool(findings & {"unstable_gradients", "loss_worse"}),
+        is_stopped,
+        is_stopped or "run_ruined" in findings,
     )
-    return blew_up, bool(warned), is_stopped, lead, words[2] == RATES[words[:2]][0]
 
 
 def trainings() -> None:
-    runs = [(*pair, rate, seed) for pair, rates in RATES.items() for rate in rates for seed in (1, 2, 3)]
+    runs = [(*pair, rate, seed) for pair, rates in RATES.items() for rate in rates for seed in SEEDS]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         results = list(pool.map(train, runs))
     for label, chosen in (
-        ("at a sound rate", [r for r in results if r[4]]),
-        ("too fast, and ended NaN or 10 times above the first loss", [r for r in results if not r[4] and r[0]]),
-        ("too fast, and ended lower", [r for r in results if not r[4] and not r[0]]),
+        ("at a sound rate", [r for r in results if r.is_sound]),
+        ("too fast, and ruined", [r for r in results if not r.is_sound and r.is_ruined]),
+        ("too fast, and ended lower", [r for r in results if not r.is_sound and not r.is_ruined]),
     ):
-        print(f"{len(chosen)} {label}: {sum(r[1] for r in chosen)} warned of, {sum(r[2] for r in chosen)} stopped")
-    print("Steps from the warning to the NaN:", sorted(r[3] for r in results if r[3] is not None))
+        counts = (sum(result[column] for result in chosen) for column in (2, 3, 4))
+        print(len(chosen), label, "- warned of: {}, stopped: {}, stopped or called ruined: {}".format(*counts))
 
 
 def pauses() -> None:

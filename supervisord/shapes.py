@@ -32,6 +32,7 @@ class Decision(TypedDict):
     changes: list[dict[str, Any]]
     checkpoint: str | None
     delay_seconds: float
+    caveats: list[str]  # what is wrong although the command succeeded
 
 
 class Attempt(TypedDict):
@@ -42,6 +43,8 @@ class Attempt(TypedDict):
     exit_code: int | None
     last_step: int | None
     was_warm: bool | None
+    run: int | None  # that it resumes, and that its adjustments are for
+    kept: dict[str, str]  # a file that it replaced -> where the old content is
     resumed_from: str | None
     resumed_step: int | None
     adjustments: dict[str, Any]
@@ -104,8 +107,23 @@ class Checkpoint(TypedDict):
     attempt: int
     kind: str
     health: str
+    run: int | None
     available: bool | None
     set_aside: str | None
+
+
+class Run(TypedDict):
+    """One model's training, as one attempt saw it."""
+
+    number: int  # the same in every attempt
+    attempt: int
+    name: str
+    state: Literal["prepared", "training", "unfinished", "finished", "failed", "diverged", "ruined"]
+    first_step: int | None
+    last_step: int | None
+    learning_rate: float | None  # as the script set it
+    lr_scale: float
+    resume: Literal["proven", "weights", "unproven", "not_resumed", "counter_reset", "handed_on"] | None
 
 
 class Brief(Summary):
@@ -131,11 +149,24 @@ class Job(Brief, total=False):
     without_trainmedic: str | None
     checkpoints: list[Checkpoint]
     ranks: list[Rank]
+    runs: list[Run]
+    held_bytes: int | None  # of replaced checkpoints that only our links keep on the disk
+
+
+class RunCurve(TypedDict):
+    run: int
+    points: list[tuple[int, Number, Number]]  # step, loss, gradient norm
 
 
 class Curve(TypedDict):
     attempt: int
-    points: list[tuple[int, Number, Number]]  # step, loss, gradient norm
+    points: list[tuple[int, Number, Number]]  # of its last run
+    runs: list[RunCurve]
+
+
+class Undone(TypedDict):
+    restored: list[str]
+    set_aside: dict[str, str]  # what had their names -> where it is now
 
 
 class Curves(TypedDict):
@@ -161,6 +192,7 @@ class Gpu(TypedDict):
 class Cleaned(TypedDict):
     jobs: list[str]
     logs: list[str]
+    links: list[str]
     bytes: int
     dry_run: bool
 

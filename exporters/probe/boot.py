@@ -28,14 +28,15 @@ _WATCHED = {
     "lightning.pytorch.trainer.trainer": "frameworks.lightning",
     "pytorch_lightning.trainer.trainer": "frameworks.lightning",
 }
-folder = ""
+folder = cwd = ""
+arguments: "list[str]" = []  # the script's, before our edits
 born_with: "dict[str, str]" = {}
 sets_variables = False  # the script did so before torch could read them, which a warm interpreter would miss
 
 
 def start(site_folder: str) -> None:
-    global folder
-    folder = site_folder
+    global folder, cwd
+    folder, cwd, arguments[:] = site_folder, os.getcwd(), sys.argv[1:]
     if sys._xoptions.pop(WARM, None):
         return  # a warm interpreter, which calls again when its attempt has been decided on
     born_with.update(os.environ)
@@ -44,9 +45,9 @@ def start(site_folder: str) -> None:
         if name in sys.modules:
             _attach(sys.modules[name])
     if os.path.exists(os.path.join(folder, ARGUMENT_EDITS)):
-        from . import options
+        from . import edits
 
-        options.edit_own_arguments(os.path.join(folder, ARGUMENT_EDITS))
+        edits.apply(os.path.join(folder, ARGUMENT_EDITS))
 
 
 def _attach(module: "Any") -> None:

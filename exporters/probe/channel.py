@@ -11,6 +11,7 @@ import socket
 import time
 from typing import Any
 
+from ..protocol import runs
 from . import boot
 
 with open(os.path.join(boot.folder, boot.SETTINGS)) as _file:
@@ -20,6 +21,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 NODE = "TRAINMEDIC_NODE"  # set by a runner that has a node of its own: machine, the node's name, and the pipe
 _REMOTE_SECONDS = {"step": 1.0, "pulse": 5.0}  # the kinds that may be dropped, as the next one supersedes them
 _REMOTE_BYTES = 64 << 20
+_KINDS = {record: kind for kind, record in runs.KINDS.items()}
 
 
 class Channel:
@@ -48,6 +50,9 @@ class Channel:
             name = f"remote-{socket.gethostname()}-{self._pid}.jsonl"
             path = os.path.join(os.path.dirname(self._pipe), name)
             return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def tell(self, record: runs.RunRecord) -> None:
+        self.send(_KINDS[type(record)], record._asdict())
 
     def send(self, kind: str, fields: dict[str, Any]) -> None:
         record = {"type": kind, "rank": self.rank, "pid": self._pid, "time": time.time(), **fields}

@@ -10,9 +10,11 @@ import traceback
 from types import FrameType
 from typing import Any, Iterable
 
-from . import identity
+from . import identity, program
 from .channel import channel, settings
 from .patching import Part
+from .resuming import resume
+from .runs import runs
 from .saves import saves
 from .steps import steps
 
@@ -47,7 +49,8 @@ def _at_exit() -> None:
 
 def _tell(code: int | None, error: BaseException | None, frame: FrameType | None) -> None:
     """`code` is None when the script ran off its end, or left by `raise SystemExit`."""
-    if channel.rank is None and not (code and identity.is_launched_rank()):
+    program.has_failed = bool(code) or (code is None and program.has_failed)
+    if channel.rank is None and not (code and (identity.is_launched_rank() or resume.was_read)):
         return
     if code is None and os.getpid() in _told:
         return
@@ -71,9 +74,14 @@ def _tell(code: int | None, error: BaseException | None, frame: FrameType | None
     if error:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
         fields["error"] = text if len(text) <= 600 else f"{text[:300]}\n{text[-300:]}"
+    if error and resume.is_loading(stack):
+        fields["while_loading"] = True
     scopes = [f.f_locals for f, _ in stack] or [vars(sys.modules["__main__"])]
     if code != 0 and _holds_a_bad_loss(scopes):
         fields["bad_loss"] = True
+    if not code and "bad_loss" not in fields:
+        saves.part.run(saves.after_last_step)
+    runs.part.run(runs.end, bool(code))
     channel.send("exit", fields)
 
 

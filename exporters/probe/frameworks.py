@@ -5,50 +5,53 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from . import options
-from .channel import channel, settings
+from ..protocol.runs import position_of
+from . import options, program
+from .channel import settings
+from .contents import RESUMABLE
 from .patching import FAILED, Call, Part
 from .readback import snapshot
-from .saves import RESUMABLE, WEIGHTS, path_of, saves
+from .resuming import resume
+from .runs import runs, settings_of
+from .saves import listing, path_of, saves
 from .steps import steps
-
-_resumed = False
 
 
 def _resume(call: Call, position: int, name: str, folder: str | None = None) -> None:
     """Hand the checkpoint to the call of `train` or `fit` that it belongs to."""
-    global _resumed
-    checkpoint = settings.get("resume_from")
-    if _resumed or not checkpoint or not settings.get("resume_in_framework"):
+    runs.begins_with_next_optimizer = runs.current is not None
+    order = resume.order
+    if not order or not order.in_framework or resume.was_handed_over:
         return
-    if folder is not None and os.path.realpath(folder) != os.path.dirname(checkpoint):
+    if folder is not None and os.path.realpath(folder) != os.path.dirname(order.path):
         return  # another of the script's trainers wrote it
-    _resumed = True
-    call.set(position, name, checkpoint)
+    if folder is None and runs.position < position_of(order.run):
+        return
+    resume.was_handed_over = True
+    call.set(position, name, order.path)
 
 
 def safetensors(module: Any) -> None:
     def before(call: Call) -> None:
-        call.note = path_of(call.get(1, "filename"))
-        saves.begin(call.note)
+        saves.before_save(call, call.get(0, "tensors"), call.get(1, "filename"))
 
-    def after(call: Call, result: Any) -> None:
-        if result is not FAILED:
-            saves.finish(call.note, WEIGHTS)
+    def after_load(call: Call, loaded: Any) -> None:
+        resume.on_load(path_of(call.get(0, "filename")), loaded)
 
-    saves.part.wrap(module, "save_file", before, after)
-    saves.part.wrap(module, "load_file", lambda _: saves.note_read())
+    saves.part.wrap(module, "save_file", before, saves.after_save)
+    saves.part.wrap(module, "load_file", after=after_load)
 
 
 def distributed_checkpoint(module: Any) -> None:
     writer = getattr(module, "_FileSystemWriter", module.FileSystemWriter)
 
     def before(call: Call) -> None:
-        vars(call.args[0])["_trainmedic_step"] = steps.step  # an asynchronous save finishes steps later
+        # An asynchronous save finishes steps later.
+        vars(call.args[0])["_trainmedic_before"] = listing(str(call.args[0].path)), steps.step
 
     def after(call: Call, result: Any) -> None:
         if result is not FAILED:
-            saves.finish_folder(str(call.args[0].path), vars(call.args[0]).get("_trainmedic_step"))
+            saves.finish_folder(str(call.args[0].path), *vars(call.args[0]).pop("_trainmedic_before", ({}, None)))
 
     saves.part.wrap(writer, "set_up_storage_writer", before)
     saves.part.wrap(writer, "finish", after=after)
@@ -58,7 +61,7 @@ def training_arguments(module: Any) -> None:
     """The batch size and accumulation are often written into the script, where only we can reach them."""
 
     def before(call: Call) -> None:
-        vars(call.args[0]).update(settings.get("trainer_arguments", {}))
+        vars(call.args[0]).update(settings_of(f"{program.own_id()}/{runs.position}").trainer_arguments or {})
         for name in ("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps"):
             options.parsed[f"TrainingArguments.{name}"] = getattr(call.args[0], name)
 
@@ -74,12 +77,13 @@ def transformers(module: Any) -> None:
 
     def before_save(call: Call) -> None:
         if call.args[0].args.should_save:
-            channel.send("saving", {"path": folder_of(call.args[0]), "step": steps.step})
+            call.note = listing(folder_of(call.args[0]))
+            saves.announce(folder_of(call.args[0]))
 
     def after_save(call: Call, result: Any) -> None:
         trainer = call.args[0]
         if result is not FAILED and trainer.args.should_save:
-            saves.finish_folder(folder_of(trainer), framework="transformers")
+            saves.finish_folder(folder_of(trainer), call.note, framework="transformers")
 
     def before_loader(call: Call) -> None:
         trainer = call.args[0]  # it has just restored the old batch size from the checkpoint
@@ -96,12 +100,12 @@ def lightning(module: Any) -> None:
         trainer = call.args[0]
         if trainer.is_global_zero and not call.get(2, "weights_only"):
             call.note = path_of(call.get(1, "filepath"))
-            saves.begin(call.note, truncating=False)
+            saves.announce(call.note)
 
     def after_save(call: Call, result: Any) -> None:
         if call.note and result is not FAILED:
             if os.path.isdir(call.note):
-                saves.finish_folder(call.note, framework="lightning")
+                saves.finish_folder(call.note, {}, framework="lightning")
             else:
                 saves.finish(call.note, RESUMABLE, framework="lightning")
 
@@ -143,7 +147,7 @@ def deepspeed(module: Any) -> None:
         engine = call.args[0]
         if result is not FAILED and engine.global_rank == 0:
             tag = call.get(2, "tag") or f"global_step{engine.global_steps}"
-            saves.finish_folder(os.path.join(call.get(1, "save_dir"), str(tag)), layout="deepspeed")
+            saves.finish_folder(os.path.join(call.get(1, "save_dir"), str(tag)), {}, layout="deepspeed")
 
     engine_type = module.DeepSpeedEngine
     steps.part.wrap(engine_type, "backward", before_backward)

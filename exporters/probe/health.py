@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from .losses import LossLevel
+
 _DRIFT = 0.002  # how fast the floor may follow a rising signal, in e-folds a sample
 _LEAST_TOLERANCE = 0.3
 _PLATEAU = 50  # samples in each of the two blocks that must agree before a new level counts as normal
@@ -58,8 +60,9 @@ class Level:
 
 
 class Health:
-    def __init__(self, first_loss: float | None = None) -> None:
+    def __init__(self, first_loss: float | None = None, best_loss: float | None = None) -> None:
         self.first_loss = first_loss
+        self.loss = LossLevel(first_loss, best_loss)
         self.safe: int | None = None  # weights from this step gave calm gradients on the next
         self.safe_time: float | None = None
         self.calm = True
@@ -71,7 +74,9 @@ class Health:
         self._above = 0
         self._wreck: list[float] = []
 
-    def add(self, step: int, time: float, loss: float | None, norm: float | None, skipped: bool) -> None:
+    def add(
+        self, step: int, time: float, loss: float | None, norm: float | None, skipped: bool, rate: float | None = None
+    ) -> None:
         bad_loss = loss is not None and not math.isfinite(loss)
         # A loss scaler overflows on purpose now and then, and skips that step.
         bad_norm = norm is not None and not math.isfinite(norm) and not skipped
@@ -86,6 +91,8 @@ class Health:
         elif not skipped and (loss is not None or norm is not None):
             self._bad = self._poisoned = 0
             self._add_finite(step, time, loss, norm)
+            if loss is not None:
+                self.loss.add(step, loss, rate)
 
     @property
     def is_bad(self) -> bool:
@@ -136,7 +143,9 @@ class Health:
 
     def report(self) -> dict[str, Any]:
         """The state as fields of a step record, without those that say that all is well."""
-        fields: dict[str, Any] = {"safe": self.safe, "safe_time": self.safe_time}
+        fields: dict[str, Any] = {"safe": self.safe, "safe_time": self.safe_time, **self.loss.report()}
+        if self.loss.is_hopeless and "worse" in fields:
+            fields["wrecked"] = True
         if not self.calm:
             fields.update(climb=self._signal().climb(), blown=self._blown, excursion=self._signal().excursion)
             if self._is_wrecked:

@@ -6,15 +6,18 @@ import sys
 from typing import Any
 
 # `frameworks` is imported here so that it is loaded by the time our code is hidden from torch.compile.
-from . import exits, frameworks, identity, joining, loaders, network, norms, patching, pulse  # noqa: F401
+from . import exits, frameworks, identity, joining, loaders, network, norms, patching, program, pulse  # noqa: F401
 from .feed import feed
 from .patching import FAILED, Call
+from .runs import runs
 from .saves import saves
 from .steps import steps
 
 
 def torch(torch: Any) -> None:
     part = steps.part
+    runs.part.run(program.own_id)
+    runs.before_end.append(lambda: part.run(steps.flush))
     part.wrap(torch.autograd, "backward", steps.before_backward)
     part.wrap(torch.optim.Optimizer, "__init__", after=_on_new_optimizer)
     part.wrap(torch.optim.Optimizer, "__setstate__", after=_on_new_optimizer)
@@ -56,6 +59,7 @@ def _on_new_optimizer(call: Call, result: Any) -> None:
     if result is not FAILED:
         optimizer = call.args[0]
         steps.optimizers.add(optimizer)
+        runs.part.run(runs.on_new_optimizer, optimizer)
         steps.part.wrap(type(optimizer), "step", steps.before_step, steps.after_optimizer_step)
 
 

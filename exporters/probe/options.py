@@ -1,4 +1,4 @@
-"""The script's own command line: which options it has, and edits that must reach it inside a wrapper."""
+"""The script's own command line: what it runs, and which options it has."""
 
 import os
 import sys
@@ -27,17 +27,6 @@ def target() -> "tuple[str, bool]":
         if not word.startswith("-") and before not in ("-W", "-X"):
             return word, before == "-m"
     return "", False
-
-
-def edit_own_arguments(path: str) -> None:
-    import json
-
-    from .arguments import merge, substitute
-
-    with open(path) as file:
-        edit = json.load(file).get(os.path.basename(target()[0]))
-    if edit:
-        sys.argv[1:] = merge(substitute(sys.argv[1:], edit["replace"]), edit["arguments"], edit["front"])
 
 
 def watch(argparse: "Any") -> None:

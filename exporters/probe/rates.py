@@ -9,22 +9,21 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from .channel import channel, settings
+from .channel import channel
 
-SCALE: float = settings.get("lr_scale", 1.0)
 _confirmed = False
 
 
-def apply(optimizer: Any) -> Callable[[], None] | None:
+def apply(optimizer: Any, scale: float) -> Callable[[], None] | None:
     """Scale the rates, and return the function that puts them back."""
     global _confirmed
-    if SCALE == 1.0:
+    if scale == 1.0:
         return None
     groups = optimizer.param_groups
-    changes = [(i, g["lr"], g["lr"] * SCALE) for i, g in enumerate(groups) if g.get("lr") is not None]
+    changes = [(i, g["lr"], g["lr"] * scale) for i, g in enumerate(groups) if g.get("lr") is not None]
     if changes and not _confirmed:
         _confirmed = True
-        channel.send("applied", {"setting": "lr_scale", "value": SCALE})
+        channel.send("applied", {"setting": "lr_scale", "value": scale})
     for index, _, scaled in changes:
         groups[index]["lr"] = scaled
 

@@ -9,7 +9,7 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 if sys.version_info[:2] >= (3, 8):  # noqa: UP036
     try:
-        from _trainmedic_probe import boot
+        from _trainmedic_probe.probe import boot
 
         boot.start(_here)
     except Exception:  # without the probe, the job is only less closely watched

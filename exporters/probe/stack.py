@@ -20,6 +20,11 @@ class Frame(NamedTuple):
     source: str | None  # None for a library's frame
 
 
+def is_foreign(file: str) -> bool:
+    """Ours or a library's, and not the job's own code."""
+    return "/_trainmedic_probe/" in file or bool(_LIBRARY.match(file))
+
+
 def compact(frames: Iterable[tuple[str, int, str]], cwd: str = "") -> list[Frame]:
     """Innermost first: the job's own frames, and the library's that lie inside the last of them."""
     inner: list[Frame] = []

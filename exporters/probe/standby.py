@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-START = "from _trainmedic_probe.standby import main; main()"
+START = "from _trainmedic_probe.probe.standby import main; main()"
 # torchrun sets these anew for each attempt, and nothing reads them while torch is being imported.
 _PER_RANK = (
     "RANK",

@@ -6,16 +6,19 @@ import _thread
 import functools
 import itertools
 import math
+import sys
 import time
+import traceback
 import weakref
 from typing import Any, Callable
 
 from . import devices, gradients, identity, rates, replicas, waits
-from .channel import channel, settings
+from .channel import channel
 from .feed import feed
 from .health import Health
 from .patching import FAILED, Call, Part
 from .readback import Numbers, Readback, snapshot
+from .runs import Run, runs
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -33,11 +36,14 @@ class Steps:
         self.gradients = gradients.Gradients()
         self.waits, self.replicas = waits.Waits(), replicas.Replicas()
         self.thread: int | None = None  # the one that steps
-        self.health = Health(settings.get("first_loss"))
+        self.run: Run | None = None
+        self.health = Health()
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.step: int = settings.get("first_step") or 0
+        self.step = 0
+        self.loaded_step: int | None = None  # of a checkpoint of this job's that the script has read by itself
         self.has_stepped = False
         self.before_first_step: list[Callable[[], None]] = []
+        self.before_update: list[Callable[[], None]] = []
         self.after_step: list[Callable[[], None]] = []
         self.data_seconds = 0.0
         self.framework_steps = False  # DeepSpeed is stepping, and the optimizer sees only flat shards
@@ -57,6 +63,8 @@ class Steps:
         self._ended: float | None = None
         self._seconds: float | None = None
         self._parameter: Any = None  # held only in a job of several ranks, and only within a step
+        self._stepping: Any = None  # the optimizer's first parameter, only within its step
+        self._lr_scale = 1.0
         self._has_peers = False
         self._nonfinite = self._skipped = 0
 
@@ -103,7 +111,7 @@ class Steps:
 
     def _report_dropped(self, numbers: Numbers) -> None:
         if not math.isfinite(sum(numbers["loss"])) and self.has_stepped:
-            self._report({"step": self.step + 1, "skipped": True}, [], numbers)
+            self._report(self.run, {"step": self.step + 1, "skipped": True}, [], numbers)
 
     # The loss scaler
 
@@ -135,12 +143,15 @@ class Steps:
         if self._in_step:
             return  # an optimizer that wraps another, or calls its base class
         optimizer = call.args[0]
-        self._restore_rates = rates.apply(optimizer)
+        if not self._losses and _is_dummy_step(optimizer):
+            return
         self._in_step, self._measured, call.undo = True, self.framework_steps, self._leave_step
+        if not self.framework_steps:
+            self.begin_step(optimizer)
+        self._restore_rates = rates.apply(optimizer, self._lr_scale)
         if self.framework_steps:
             return
         call.note = True
-        self.begin_step(optimizer, already_scaled=True)
         closure = call.get(1, "closure")
         if callable(closure) and not self._losses:
             call.set(1, "closure", functools.partial(self._run_closure, closure, optimizer))
@@ -151,6 +162,7 @@ class Steps:
         self._in_step = False
         if self._restore_rates:
             self._restore_rates()
+            self._restore_rates = None
 
     def _run_closure(self, closure: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         result = closure(*args, **kwargs)
@@ -162,12 +174,18 @@ class Steps:
         if call.note and result is not FAILED:
             self.end_step(skipped=False)
 
-    def begin_step(self, optimizer: Any, already_scaled: bool = False) -> None:
+    def begin_step(self, optimizer: Any) -> None:
         groups = optimizer.param_groups
         parameters = groups[0]["params"] or next((group["params"] for group in groups if group["params"]), [None])
         key = id(parameters[0])  # not the optimizer's: one built anew for the same model starts a new round
         if not self.has_stepped:
-            self._first_step(optimizer, parameters[0])
+            identity.announce()
+        for action in self.before_update:
+            action()
+        self._stepping = parameters[0]
+        runs.part.run(runs.before_step, optimizer, parameters[0])
+        if runs.current is not self.run or not self.has_stepped:
+            self._enter_run(optimizer, parameters[0])
         if key in self._round or not self._round:
             if self._round and not self._reported:
                 self._submit()
@@ -180,22 +198,30 @@ class Steps:
                     self._values += sample or ()
             rate = snapshot(groups[0].get("lr"))
             if rate is not None:
-                self._values.append(("lr", rate if already_scaled else rate * rates.SCALE))
+                self._values.append(("lr", rate * self._lr_scale))
         self._round.add(key)
         self._device.note(parameters[0], self._fields)
 
-    def _first_step(self, optimizer: Any, parameter: Any) -> None:
-        identity.announce()
-        self.has_stepped, self.thread, self._has_peers = True, _thread.get_ident(), identity.world_size() > 1
-        built_with = getattr(optimizer, "defaults", {}).get("lr")
-        if isinstance(built_with, float):
-            channel.send("optimizer", {"lr": built_with})
+    def _enter_run(self, optimizer: Any, parameter: Any) -> None:
+        if self._round and not self._reported:
+            self._submit()
+        if self.run:
+            self.run.step = self.step
+        run = self.run = runs.current
+        self._round, self._round_size = set(), 1
+        if run:
+            self.step, self.health, self._lr_scale = run.step, run.health, run.lr_scale
+        self.step, self.loaded_step = self.step or self.loaded_step or 0, None
         if not self.step and parameter is not None:
             count = optimizer.state.get(parameter, {}).get("step", 0)  # Adam remembers it across a resume
             if isinstance(count, (int, float)) or count.device.type == "cpu":
                 self.step = int(count)
-        for action in self.before_first_step:
-            action()
+        if not self.has_stepped:
+            self.has_stepped, self.thread, self._has_peers = True, _thread.get_ident(), identity.world_size() > 1
+            if run and run.seen.lr is not None:
+                channel.send("optimizer", {"lr": run.seen.lr})
+            for action in self.before_first_step:
+                action()
 
     def measure(self, optimizer: Any) -> None:
         self._measured = True
@@ -206,9 +232,13 @@ class Steps:
             self._values.append(("found_inf", found_inf))
 
     def end_step(self, skipped: bool, scale: Any = None) -> None:
+        runs.part.run(runs.after_step, self._stepping)
+        self._stepping = None
         scale = self._scale if scale is None else scale
         if scale is not None:
             self._values.append(("loss_scale", scale))
+        if self._losses and len(self._round) > 1:  # a second loss, as in a GAN: their sum measures no progress
+            self.health.loss.is_judged = False
         if skipped:
             self._fields["skipped"] = True
         self._values += [("loss", loss) for loss in self._losses]
@@ -234,11 +264,11 @@ class Steps:
         values += self._values
         self._values, self._fields, self._reported = [], {}, True
         self._ended, self.data_seconds, self._scale = now, 0.0, None
-        self._readback.submit(values, functools.partial(self._report, fields, layers))
+        self._readback.submit(values, functools.partial(self._report, self.run, fields, layers))
         for action in self.after_step:
             action()
 
-    def _report(self, fields: dict[str, Any], layers: list[str], numbers: Numbers) -> None:
+    def _report(self, run: Run | None, fields: dict[str, Any], layers: list[str], numbers: Numbers) -> None:
         loss = sum(numbers["loss"]) if "loss" in numbers else None
         if any(numbers.get("found_inf", ())):
             fields["skipped"] = True
@@ -255,13 +285,24 @@ class Steps:
         self._nonfinite += not math.isfinite((loss or 0.0) + (norm or 0.0))
         if self._skipped or self._nonfinite:
             fields.update(skipped_steps=self._skipped, nonfinite_steps=self._nonfinite)
-        self.health.add(fields["step"], time.time(), loss, norm, skipped)
-        fields.update(self.health.report())
+        health = run.health if run else self.health
+        health.add(fields["step"], time.time(), loss, norm, skipped, fields.get("lr"))
+        fields.update(health.report())
+        if run:
+            fields["run"], run.last = run.id, fields
         channel.send("step", fields)
 
     def flush(self) -> None:
         """Report whatever has reached the host, without waiting for the rest."""
         self._readback.poll()
+
+
+def _is_dummy_step(optimizer: Any) -> bool:
+    """torch.distributed.checkpoint takes one at rate 0, so that the optimizer has a state to load into."""
+    rate = optimizer.param_groups[0].get("lr")
+    if isinstance(rate, float) and rate:
+        return False
+    return any(frame.f_code.co_name == "_init_optim_state" for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 steps = Steps()

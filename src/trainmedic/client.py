@@ -11,7 +11,7 @@ from trainmedic.supervisord import submission
 from trainmedic.supervisord.cli import client, follow
 from trainmedic.supervisord.errors import NotFoundError, UserError
 from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.shapes import Agent, Brief, Curves, Gpu, Job, Submitted, Summary
+from trainmedic.supervisord.shapes import Agent, Brief, Curves, Gpu, Job, Submitted, Summary, Undone
 
 __all__ = ["Client", "NotFoundError", "UserError"]
 
@@ -54,6 +54,10 @@ class Client:
 
     def restart(self, job: str | int, lr_scale: float | None = None, from_scratch: bool = False) -> Brief:
         return cast(Brief, self._about(job, "POST", "/restart", {"lr_scale": lr_scale, "from_scratch": from_scratch}))
+
+    def undo(self, job: str | int) -> Undone:
+        """Puts back every file that the job's rollbacks moved."""
+        return cast(Undone, self._about(job, "POST", "/undo"))
 
     def gpus(self) -> list[Gpu]:
         return cast(list[Gpu], self._agent.call("GET", "/gpus"))

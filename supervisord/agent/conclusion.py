@@ -1,32 +1,37 @@
 """When an attempt has ended: its verdict and the decision, and recording both with what follows from them."""
 
+import contextlib
 import dataclasses
 import json
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy.orm import Session
 
 from trainmedic.alerts.message import Point
 from trainmedic.exporters.devices import Device
+from trainmedic.exporters.protocol.runs import Proof
 from trainmedic.supervisord import lifecycle
 from trainmedic.supervisord.agent import history, inventory, notices, survey
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
+from trainmedic.supervisord.agent.journal import Journal
 from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.diagnosis import attempt as attempt_diagnosis
-from trainmedic.supervisord.diagnosis import catalog
+from trainmedic.supervisord.diagnosis import catalog, resuming
 from trainmedic.supervisord.diagnosis.model import Diagnosis, Source
-from trainmedic.supervisord.recovery import ledger, policy
+from trainmedic.supervisord.executors.base import UnreachableError
+from trainmedic.supervisord.recovery import caveats, ledger, policy
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.rules import RESTART, STOP
 from trainmedic.supervisord.recovery.situation import CannotError, Decision, Past
 from trainmedic.supervisord.store.models import Attempt, Job
 from trainmedic.supervisord.text import LANGUAGES, Text
 from trainmedic.supervisord.watch import divergence, stops
+from trainmedic.supervisord.watch.finding import Finding
 from trainmedic.supervisord.watch.observation import Observation
 
 
@@ -35,7 +40,8 @@ class Conclusion(NamedTuple):
     decision: Decision
     past: Past
     event: str  # for the lifecycle
-    curve: Sequence[Point] = ()
+    curves: Mapping[str | None, Sequence[Point]]  # by run
+    findings: Sequence[Finding] = ()
 
 
 def reach(
@@ -49,12 +55,20 @@ def reach(
     if diagnosis:
         blame = {"rank": diagnosis.rank, "host": diagnosis.host, "facts": diagnosis.facts}
         outcome = dataclasses.replace(outcome, category=category, **blame)  # type: ignore[arg-type]
-    is_cancelled, curve = wish.get("reason") == stops.CANCEL and category != "success", following.seen.curve()
+    outcome = dataclasses.replace(outcome, kept=_settle_backups(context, job, following))
+    if ending["code"] == 0 and len(outcome.runs) == 1:  # its program did not go on to another after all
+        outcome = dataclasses.replace(outcome, runs=[dataclasses.replace(outcome.runs[0], is_trial=False)])
+    findings = [caveats.of_kept(outcome.kept)] if outcome.kept else []
+    is_cancelled, curves = wish.get("reason") == stops.CANCEL and category != "success", following.seen.curves()
     past = Past(following.plan, outcome, following.checkpoints() if is_cancelled else _checkpoints(following, category))
     if is_cancelled or category == "success":
         said = Text("Cancelled on request.", "已按要求取消。") if is_cancelled else policy.FINISHED
         if wish.get("reason") != stops.RESTART:
-            return Conclusion(diagnosis, Decision(STOP, said), past, "cancel" if is_cancelled else "succeed", curve)
+            if not is_cancelled:
+                unproven = caveats.of_resume(following.plan, following.proof, outcome.runs, has_ended=True)
+                findings = [*caveats.at_the_end(outcome.runs, past.checkpoints), *filter(None, [unproven]), *findings]
+            decision = Decision(STOP, said, caveats=tuple(finding.summary for finding in findings))
+            return Conclusion(diagnosis, decision, past, "cancel" if is_cancelled else "succeed", curves, findings)
     earlier = history.past(job)
     if not following.spec.is_local:
         devices = next(iter(following.devices_by_host.values()), ())
@@ -69,11 +83,21 @@ def reach(
         except CannotError as error:
             decision = Decision(STOP, error.reason, gave_up=True)
     event = "restart" if decision.action == RESTART else "succeed" if category == "success" else "fail"
-    return Conclusion(diagnosis, decision, past, event, curve)
+    return Conclusion(diagnosis, decision, past, event, curves, findings)
+
+
+def _settle_backups(context: Context, job: Job, following: Following) -> dict[str, str]:
+    journal = Journal(context.home, job, following.executor)
+    with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
+        if following.proof == Proof.PROVEN:
+            journal.release(following.number)
+        return journal.settle(following.number)
+    return {}
 
 
 def _diagnose(context: Context, following: Following, ending: dict[str, Any]) -> Diagnosis | None:
-    stop, seen, extra = following.stop or {}, following.seen, context.config.signatures
+    seen, extra, checkpoint = following.seen, context.config.signatures, following.plan.checkpoint
+    stop = following.stop or stops.refusal_of(seen, checkpoint) or {}
     is_wish = stop.get("reason") in (stops.CANCEL, stops.RESTART)
     if stop and stop["reason"] not in (stops.PEER, stops.NO_START) and (ending.get("stopped") or not is_wish):
         return stops.diagnosis_of(stop, seen)
@@ -82,7 +106,11 @@ def _diagnose(context: Context, following: Following, ending: dict[str, Any]) ->
         seen.exits = sorted((exit for exit in seen.exits if exit["time"] < ours), key=lambda exit: exit["time"])
     try:
         logs = following.nodes.logs(catalog.needles((*extra, *catalog.built_in())), stop.get("printed", {}))
-        return attempt_diagnosis.diagnose(logs, ending, seen, extra)
+        found = attempt_diagnosis.diagnose(logs, ending, seen, extra)
+        error = next((exit["error"] for exit in seen.exits if exit.get("while_loading") and "error" in exit), None)
+        if error and checkpoint and found.category in ("user_error", "unknown"):
+            return resuming.of_failed_load(found, error, checkpoint.path)
+        return found
     except Exception:  # a log that trips the parser must not leave the job undecided for ever
         logging.getLogger(__name__).exception("job %s: falling back to the exit status", following.job_id)
         return attempt_diagnosis.diagnose([Source("output", [])], ending, Observation())
@@ -111,7 +139,8 @@ def _checkpoints(following: Following, category: str | None) -> list[Checkpoint]
         found.sort(key=lambda checkpoint: checkpoint.time)
     found, seen = on_disk(inspect.mark_torn, found), following.seen
     if category == "divergence" or divergence.at_exit(seen, failed=False):
-        return ledger.mark_poisoned(found, *divergence.last_safe(seen))
+        marked = ledger.mark_poisoned(found, *divergence.last_safe(seen))
+        return [new if following.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
     return found
 
 
@@ -130,12 +159,13 @@ def record(context: Context, session: Session, job: Job, ending: dict[str, Any],
         for earlier in job.attempts[:-1]:
             marked = _mark_corrupt(history.checkpoints_of([earlier]), reached.past.plan.checkpoint)
             earlier.checkpoints = [checkpoint.to_json() for checkpoint in marked]
-    attempt.curve, outcome = list(reached.curve), reached.past.outcome
+    attempt.curve = [(*point, run) for run, points in reached.curves.items() for point in points]
+    outcome, curve = reached.past.outcome, list(reached.curves.values())[-1]
     if outcome.category == "gpu_hardware" and outcome.faulty_device and not outcome.hosts:
         inventory.set_cordon(session, outcome.faulty_device, f"it failed under job {job.id}")
     attempt.decision = {language: reached.decision.to_json(language) for language in LANGUAGES}
     if diagnosis:
-        notices.of_ending(context, session, job, diagnosis, reached.decision, reached.past.outcome, reached.curve)
+        notices.of_ending(context, session, job, diagnosis, reached.decision, outcome, curve)
     advance(job, reached.event, reached.decision)
 
 

@@ -1,5 +1,6 @@
 """One running attempt, as this agent follows it. All of it can be rebuilt from the spool and the database."""
 
+import itertools
 import logging
 import socket
 import threading
@@ -10,6 +11,8 @@ from typing import Any
 
 from trainmedic.exporters import devices, sensor
 from trainmedic.exporters.devices import Device
+from trainmedic.exporters.protocol.runs import EVERY_RUN, Proof
+from trainmedic.supervisord.agent import history
 from trainmedic.supervisord.agent.nodes import Nodes
 from trainmedic.supervisord.executors.base import Executor
 from trainmedic.supervisord.recovery import ledger
@@ -27,6 +30,7 @@ from trainmedic.supervisord.watch.rank import Record
 from trainmedic.supervisord.watch.rhythm import Rhythm
 
 _log = logging.getLogger(__name__)
+_MOST_PATHS = 5000
 
 
 class Following:
@@ -34,17 +38,17 @@ class Following:
         attempt = job.attempts[-1]
         self.job_id, self.number, self.started = job.id, attempt.number, attempt.started or time.time()
         self.spec, self.plan = JobSpec(**job.spec), Plan.from_json(attempt.plan)
-        self.previous = Outcome(**job.attempts[-2].outcome or {}) if attempt.number > 1 else None
+        self.previous = Outcome.from_json(job.attempts[-2].outcome) if attempt.number > 1 else None
         self.stop: dict[str, Any] | None = attempt.stop
         self.awaits_recovery = bool(
             self.previous and self.previous.category not in (None, "success") and not attempt.recovered
         )
-        self.folder, self.executor, self.seen = folder, executor, Observation()
+        self.folder, self.executor, self.seen = folder, executor, Observation(history.command_of(folder.parent, job))
         self.nodes = Nodes([Spool(path) for path in executor.spools(folder)])
         self.has_begun = self.spec.is_local  # elsewhere, a committed attempt may wait for its nodes
         self._marker = f"{job.key}-{attempt.number}"
         self.reported: set[str] = set()
-        self.is_concluding = self.is_warming = False
+        self.is_concluding = self.is_warming = self.is_proven = False
         self.devices: dict[str, str] = {}  # rank -> UUID, remembered because a dead rank holds none
         if len(self.plan.gpus) == 1:
             self.devices["0"] = self.plan.gpus[0]
@@ -111,7 +115,24 @@ class Following:
                 theirs = {record.get("path") for record in files if record["node"] == first}
                 files = [record for record in files if record["node"] == first or record.get("path") not in theirs]
             found = ledger.build(files, self.number, self.seen.step, self.spec.checkpoints)
-            return ledger.mark_proven(found, divergence.last_safe(self.seen)[0])
+            runs = {run.id: run for run in self.seen.runs.all()}
+            marked = []
+            for name, of_run in itertools.groupby(found, key=lambda checkpoint: checkpoint.run):
+                last, run = self.seen.runs.last_step_of(name or ""), runs.get(name or "")
+                safe = divergence.last_safe(self.seen)[0] if self.is_current(name) else last.get("safe") or -1
+                own = ledger.mark_proven(list(of_run), safe)
+                if run and run.worse and run.is_ruined:
+                    own = ledger.mark_worse(own, run.worse.since)
+                marked += ledger.mark_poisoned(own, safe, 0.0) if run and run.has_diverged else own
+            return marked
+
+    def is_current(self, run: str | None) -> bool:
+        """Whether the ranks' newest steps are that run's."""
+        return run is None or any(rank.last.get("run") == run for rank in self.seen.stepping)
+
+    @property
+    def proof(self) -> Proof | None:
+        return self.seen.runs.proofs.get(self.plan.run or EVERY_RUN)
 
     def outcome(self, now: float) -> Outcome:
         seen = self.seen
@@ -128,7 +149,9 @@ class Following:
             script=hello.get("script"),
             arguments=hello.get("arguments", []),
             options=hello.get("options", {}),
-            other_saves=[r["path"] for r in list(seen.files)[-1000:] if r.get("kind") == "companion" and "path" in r],
+            other_saves=[path for path, is_data in list(seen.runs.written.items()) if is_data][-_MOST_PATHS:],
+            written=list(seen.runs.written)[:_MOST_PATHS],
+            runs=seen.runs.all(),
             has_probe=seen.has_probe_steps,
             applied=sorted(seen.applied),
             workers=seen.workers,

@@ -1,5 +1,6 @@
 """Turning a plan into what a runner needs."""
 
+import itertools
 import json
 import os
 import re
@@ -9,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from trainmedic.exporters.devices import Device, variables_for
-from trainmedic.supervisord.agent import history
-from trainmedic.supervisord.checkpoints import inspect, shelf
+from trainmedic.exporters.protocol.runs import EVERY_RUN, RunSettings
+from trainmedic.supervisord.agent import history, preparing
+from trainmedic.supervisord.agent.journal import Journal
+from trainmedic.supervisord.checkpoints import inspect, links
 from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.executors import rendezvous, runtime
 from trainmedic.supervisord.executors.base import Executor
 from trainmedic.supervisord.home import Home, write_private
-from trainmedic.supervisord.recovery import knobs
-from trainmedic.supervisord.recovery.plan import Plan, render
+from trainmedic.supervisord.recovery import knobs, resume
+from trainmedic.supervisord.recovery.plan import Copies, Plan, RunPlan, render
 from trainmedic.supervisord.runner import layout
 from trainmedic.supervisord.spec import JobSpec, Shell
 from trainmedic.supervisord.store.models import Attempt, Job
@@ -33,8 +36,12 @@ def command_of(home: Home, job: Job, attempt: Attempt) -> tuple[list[str], dict[
     return render(job.spec["command"], plan, copies(home.attempt(job.id, attempt.number), plan))
 
 
-def copies(folder: Path, plan: Plan) -> dict[str, str]:
-    return {name: str(folder / f"config-{i}" / os.path.basename(name)) for i, name in enumerate(plan.config_edits)}
+def copies(folder: Path, plan: Plan) -> Copies:
+    numbers = itertools.count()
+    return {
+        each.run: {name: str(folder / f"config-{next(numbers)}" / os.path.basename(name)) for name in each.config_edits}
+        for each in (plan, *plan.other_runs)
+    }
 
 
 def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device]) -> dict[str, str]:
@@ -42,13 +49,17 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
     attempt, spec = job.attempts[-1], JobSpec(**job.spec)
     folder, plan = home.attempt(job.id, attempt.number), Plan.from_json(attempt.plan)
     folder.mkdir(parents=True, exist_ok=True)
-    moves = executor.on_every_disk(shelf.arrange, plan, spec.cwd, f"job-{job.id}-attempt-{attempt.number - 1}")
-    documents = executor.on_disk(inspect.documents, list(plan.config_edits), spec.cwd)
-    for name, copy in copies(folder, plan).items():
-        if name not in documents:
-            raise UserError(f"{name} can no longer be read.")
-        Path(copy).parent.mkdir(exist_ok=True)
-        write_private(Path(copy), knobs.edit_document(documents[name], plan.config_edits[name]).encode())
+    journal = Journal(home, job, executor)
+    preparing.arrange(home, job, executor, journal)
+    if not (scripts := home.job(job.id) / history.SCRIPTS_FILE).exists():
+        write_private(scripts, json.dumps(executor.on_disk(inspect.scripts, spec.command, spec.cwd)).encode())
+    for each in (plan, *plan.other_runs):
+        documents = executor.on_disk(inspect.documents, list(each.config_edits), spec.cwd)
+        for name, copy in copies(folder, plan)[each.run].items():
+            if name not in documents:
+                raise UserError(f"{name} can no longer be read.")
+            Path(copy).parent.mkdir(exist_ok=True)
+            write_private(Path(copy), knobs.edit_document(documents[name], each.config_edits[name]).encode())
     if spec.checkpoints:
         write_private(
             folder / history.MATCHES_FILE, json.dumps(executor.on_disk(inspect.stamps, spec.checkpoints)).encode()
@@ -57,9 +68,11 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
     launch = {**how_to_start(home, job, attempt.number, plan, devices), "command": command}
     if not spec.is_local:
         launch |= _on_nodes(launch, spec, plan, executor.shell)
-    kept = executor.on_disk(shelf.kept_inodes, history.checkpoints_of(job.attempts))
-    runtime.prepare(folder, launch, {**_probe_settings(home, job, attempt, spec, plan), "kept_inodes": kept}, edits)
-    return {old: new for moved in reversed(moves) for old, new in moved.items()}
+    held = [*links.folders_of(history.checkpoints_of(job.attempts)), *journal.backup_folders(attempt.number)]
+    inodes = sorted({inode for found in executor.on_every_disk(links.inodes, held) for inode in found})
+    settings = {**_probe_settings(home, job, attempt, spec, plan), "kept_folders": held, "kept_inodes": inodes}
+    runtime.prepare(folder, launch, settings, edits)
+    return journal.set_aside(attempt.number)
 
 
 def how_to_start(home: Home, job: Job, number: int, plan: Plan, devices: Sequence[Device]) -> dict[str, Any]:
@@ -109,12 +122,15 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan:
         "checkpoints": spec.checkpoints,
         "keep": str(home.job(job.id) / "kept") if spec.keep_checkpoints else None,
         "standby": spec.standby,
-        "trainer_arguments": plan.trainer_arguments,
         "batch_changed": plan.batch_changed,
-        "lr_scale": plan.lr_scale,
         "max_workers": plan.max_workers,
-        "first_loss": plan.first_loss,
-        "first_step": plan.checkpoint.step if plan.checkpoint else None,
-        "resume_from": plan.checkpoint.path if plan.checkpoint else None,
-        "resume_in_framework": plan.resume_in_framework,
+        "programs": plan.programs,
+        "loop_variables": history.command_of(home.job(job.id), job).variables,
+        "runs": {each.run or EVERY_RUN: _run_settings(each, plan)._asdict() for each in (plan, *plan.other_runs)},
+        "resume": (order := resume.order_for(plan, history.past(job))) and order._asdict(),
     }
+
+
+def _run_settings(run: RunPlan, plan: Plan) -> RunSettings:
+    best_loss = plan.checkpoint.best_loss if plan.checkpoint and run is plan else None
+    return RunSettings(run.lr_scale, run.first_loss, best_loss, run.trainer_arguments)

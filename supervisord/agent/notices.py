@@ -40,13 +40,9 @@ def of_ending(
             if restarts
             else Text()
         )
+        what = Text(f"finished in {took}{how.en}.", f"已完成，用时 {took}{how.zh}。")
         _send(
-            context,
-            session,
-            job,
-            "finished",
-            Text(f"finished in {took}{how.en}.", f"已完成，用时 {took}{how.zh}。"),
-            outcome,
+            context, session, job, "finished", join([what, *decision.caveats[:1]]), outcome, more=decision.caveats[1:4]
         )
         return
     title = categories()[diagnosis.category].title

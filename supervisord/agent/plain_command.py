@@ -17,12 +17,14 @@ def without_us(home: Home, job: Job) -> str | None:
         return None
     plan, notes = Plan.from_json(attempt.plan).carried_over(), []
     words = [*job.spec["command"], *(job.attempts[0].outcome or {}).get("arguments", ())]
-    if plan.lr_scale != 1 and (rates := knobs.find_in_words(words, knobs.LEARNING_RATE)):
+    if plan.lr_scale != 1 and plan.is_one_of_several:
+        notes.append(f"multiply the learning rate of the run that diverged by {plan.lr_scale:g}")
+    elif plan.lr_scale != 1 and (rates := knobs.find_in_words(words, knobs.LEARNING_RATE)):
         plan = knobs.turn(plan, rates, float(f"{rates[0].value * plan.lr_scale:.6g}"))
     elif plan.lr_scale != 1:
         notes.append(f"multiply the learning rate by {plan.lr_scale:g}")
     command, edits = render(job.spec["command"], plan, copies(home.attempt(job.id, attempt.number), plan))
-    for script, edit in edits.items():
+    for script, edit in ((script, edit) for script, listed in edits.items() for edit in listed):
         notes.append(f"give {script}: {shlex.join([*edit['arguments'], *edit['replace'].values()])}")
     notes += [f"set {name}={value}" for name, value in plan.trainer_arguments.items()]
     notes += [f"set num_workers={plan.max_workers}"] * bool(plan.max_workers)

@@ -10,7 +10,9 @@ from sqlalchemy import select
 from trainmedic.supervisord import lifecycle
 from trainmedic.supervisord.agent import admission, conclusion, creation, history, preflight, survey, views
 from trainmedic.supervisord.agent.context import Context
+from trainmedic.supervisord.agent.journal import Journal
 from trainmedic.supervisord.agent.supervisor import Supervisor
+from trainmedic.supervisord.checkpoints import custody
 from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.executors import choice, local, rendezvous
 from trainmedic.supervisord.executors.base import UnreachableError
@@ -76,6 +78,21 @@ class Requests:
             job.repeats = False
         with self._supervisor.lock(job.id):
             return self.cancel(str(job.id)) if self._supervisor.load(job.id).state == lifecycle.QUEUED else job.id
+
+    def undo(self, reference: str) -> dict[str, Any]:
+        supervisor = self._supervisor
+        with supervisor.lock(job_id := supervisor.load(reference).id):
+            job = supervisor.load(job_id)
+            if job.state not in lifecycle.ENDED:
+                raise UserError(f"Job {job.id} is {job.state}, and needs its files as they are. Cancel it first.")
+            try:
+                with contextlib.closing(supervisor.new_executor(job)) as executor:
+                    moves = Journal(self._context.home, job, executor).undo()
+            except OSError as error:
+                raise UserError(f"Not every file is back: {error}. Mend that, and run `undo` again.") from None
+        away = {move.source: move.target for move in moves if custody.ASIDE not in move.source.split("/")}
+        back = [move.target for move in moves if move.source not in away]
+        return {"restored": list(dict.fromkeys(back)), "set_aside": away}
 
     def restart(self, reference: str, lr_scale: float | None, from_scratch: bool, changes: dict[str, Any]) -> int:
         """`changes` replace options of the job. Nothing is changed or stopped if the restart would do harm."""

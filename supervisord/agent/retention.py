@@ -1,5 +1,6 @@
-"""Removing the logs, and later the records, of jobs that ended long ago. Never a checkpoint."""
+"""Removing the logs, and later the records, of jobs that ended long ago. Never a file of the user's."""
 
+import contextlib
 import math
 import shutil
 import time
@@ -8,8 +9,12 @@ from typing import Any
 
 from sqlalchemy import delete, or_, select
 
+from trainmedic.supervisord.agent import history
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.supervisor import Supervisor
+from trainmedic.supervisord.checkpoints import links
+from trainmedic.supervisord.errors import NotFoundError
+from trainmedic.supervisord.executors.base import UnreachableError
 from trainmedic.supervisord.store.models import PENDING, Job, Outgoing
 
 
@@ -28,7 +33,7 @@ def clean(
     query = select(Job).where(is_old, Job.id.not_in(select(Job.waits_on).where(Job.waits_on > 0, Job.ended.is_(None))))
     with context.database.transaction() as session:
         ids = session.scalars(query.with_only_columns(Job.id)).all()
-    done: dict[str, Any] = {"jobs": [], "logs": [], "bytes": 0, "dry_run": dry_run}
+    done: dict[str, Any] = {"jobs": [], "logs": [], "links": [], "bytes": 0, "dry_run": dry_run}
     for job_id in ids:
         folder = context.home.job(job_id)
         with supervisor.lock(job_id):
@@ -48,6 +53,24 @@ def clean(
             done["bytes"] += sum(map(_size, doomed))
             for path in () if dry_run else doomed:
                 shutil.rmtree(path, ignore_errors=True)
+    return done
+
+
+def free_links(context: Context, supervisor: Supervisor, seconds: float, dry_run: bool) -> dict[str, Any]:
+    """Those of ended jobs. A checkpoint that the script has replaced is then gone, as it would be without us."""
+    with context.database.transaction() as session:
+        ids = session.scalars(select(Job.id).where(Job.ended < time.time() - seconds).order_by(Job.id)).all()
+    done: dict[str, Any] = {"jobs": [], "logs": [], "links": [], "bytes": 0, "dry_run": dry_run}
+    for job_id in ids:
+        with supervisor.lock(job_id), contextlib.suppress(NotFoundError, UnreachableError):
+            job = supervisor.load(job_id)
+            checkpoints = history.checkpoints_of(job.attempts)
+            if job.ended and (folders := links.folders_of(checkpoints)):
+                with contextlib.closing(supervisor.new_executor(job)) as executor:
+                    done["links"] += [str(job_id)] * any(executor.on_every_disk(links.inodes, folders))
+                    done["bytes"] += executor.on_disk(links.held_bytes, folders)
+                    if not dry_run:
+                        executor.on_every_disk(links.tidy, checkpoints, [], None)
     return done
 
 

@@ -9,7 +9,7 @@ from trainmedic.exporters.devices import Device
 from trainmedic.supervisord.agent import conclusion, launch
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
-from trainmedic.supervisord.checkpoints import shelf
+from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.executors.base import Executor, UnreachableError
 from trainmedic.supervisord.recovery.plan import Plan
@@ -33,7 +33,7 @@ def delay(job: Job, executor: Executor, last: Following | None, devices: Sequenc
     if 0 < left <= longest:  # any longer, and the clock has been set back
         return Delay(min(left, 86400))
     for folder, size in plan.needs_space.items():
-        if not executor.on_disk(shelf.takes_writes, folder, size):
+        if not executor.on_disk(inspect.takes_writes, folder, size):
             return Delay(5, Text(f"{folder} takes no writes", f"{folder} 无法写入"))
     if set(plan.gpus) - {device.uuid for device in devices}:
         return Delay(2, Text("its devices cannot be read", "无法读取它的设备"))

@@ -11,16 +11,19 @@ from typing import Any
 from sqlalchemy import select
 
 from trainmedic.exporters.devices import Device
+from trainmedic.exporters.protocol.runs import Proof
 from trainmedic.supervisord import lifecycle
 from trainmedic.supervisord.agent import admission, conclusion, creation, history, standby, starting
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
+from trainmedic.supervisord.agent.journal import Journal
 from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.agent.watching import Watching
-from trainmedic.supervisord.checkpoints import shelf
+from trainmedic.supervisord.checkpoints import links
 from trainmedic.supervisord.errors import NotFoundError
 from trainmedic.supervisord.executors import choice, local, runtime
 from trainmedic.supervisord.executors.base import Executor, UnreachableError
+from trainmedic.supervisord.recovery import lineage
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.database import find_job
 from trainmedic.supervisord.store.models import Job
@@ -48,10 +51,12 @@ class Supervisor:
 
     def executor(self, job: Job) -> Executor:
         if job.id not in self._executors:
-            home, spec = self._context.home, JobSpec(**job.spec)
-            made = choice.for_job(home, self._context.config, job.key, spec, history.shell_of(home, job.id))
-            self._executors[job.id] = made
+            self._executors[job.id] = self.new_executor(job)
         return self._executors[job.id]
+
+    def new_executor(self, job: Job) -> Executor:
+        home, spec = self._context.home, JobSpec(**job.spec)
+        return choice.for_job(home, self._context.config, job.key, spec, history.shell_of(home, job.id))
 
     def waits_for(self, job: Job) -> Text:
         if following := self._running.get(job.id):
@@ -181,12 +186,18 @@ class Supervisor:
             following.note_devices(self.devices())
             self._watching.note_findings(following)
             self._watching.note_stall(following)
+            if following.proof == Proof.PROVEN and not following.is_proven:
+                following.is_proven = True
+                self._context.later(0, self._with_retries, following.job_id, self._release_backups, following)
         if standby.is_due(following):
             unavailable = standby.start(self._context.home, self.load(following.job_id), following, self.devices())
             if unavailable:
                 self._watching.report(following, unavailable)
         if not following.stop and (reason := self._watching.reason_to_stop(following)):
             self.stop(following.job_id, reason)
+
+    def _release_backups(self, following: Following) -> None:
+        Journal(self._context.home, self.load(following.job_id), following.executor).release(following.number)
 
     def stop(self, job_id: int, reason: dict[str, Any]) -> None:
         """The reason is stored first, so that our own SIGTERM is never taken for the cause."""
@@ -207,6 +218,8 @@ class Supervisor:
             local.stand_down(context.home.attempt(job_id, following.number + 1))
         following.awaits_recovery = False  # only a success shows that now
         self._watching.note_findings(following)
+        for finding in reached.findings:
+            self._watching.report(following, finding)
         with context.database.transaction() as session:
             job = find_job(session, job_id)
             conclusion.record(context, session, job, ending, reached)
@@ -217,7 +230,9 @@ class Supervisor:
             context.later(0, self.proceed, successor.id)
         chosen = reached.decision.plan.checkpoint if reached.decision.plan else None
         with contextlib.suppress(UnreachableError, OSError):
-            is_done = job.state == lifecycle.SUCCEEDED
-            following.executor.on_every_disk(shelf.tidy, history.checkpoints_of(job.attempts), chosen, is_done)
+            run = lineage.failed(past := history.past(job))
+            is_done = job.state == lifecycle.SUCCEEDED and not (run and (run.is_ruined or run.has_diverged))
+            line = [] if is_done else lineage.line(past, run.id if run else None)
+            following.executor.on_every_disk(links.tidy, history.checkpoints_of(job.attempts), line, chosen)
         self.proceed(job_id)  # only now, as the next attempt makes links of its own
         runtime.remove(following.folder)

@@ -9,7 +9,7 @@ from trainmedic.supervisord.agent import inventory
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.executors.base import Executor
-from trainmedic.supervisord.recovery import knobs, ledger, resume, rules
+from trainmedic.supervisord.recovery import knobs, ledger, lineage, resume, rules
 from trainmedic.supervisord.recovery.situation import Machine, Past, Situation
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.models import Job
@@ -23,17 +23,22 @@ def situation(
     """`devices` are those of the job's machine, or of its first node."""
     config, spec, last, shell = context.config, JobSpec(**job.spec), attempts[-1], executor.shell
     spec = dataclasses.replace(spec, alert_only=spec.alert_only or config.alert_only)
-    written = [checkpoint for past in attempts for checkpoint in past.checkpoints]
+    run = lineage.failed(attempts)
+    written = lineage.written(attempts, run.id if run else None)
     sound = [c for c in written if c.health in (ledger.HEALTHY, ledger.UNSTABLE)][-_NEWEST_CHECKED:]
     whole = [c for c, is_whole in zip(sound, executor.on_disk(inspect.whole_ones, sound), strict=True) if is_whole]
     # The first attempt's arguments are the user's own; later ones carry our edits.
-    words = [*spec.command, *next((past.outcome.arguments for past in attempts if past.outcome.script), ())]
+    given = run.arguments if run else next((past.outcome.arguments for past in attempts if past.outcome.script), ())
+    words = [*spec.command, *given]
     soft, hard = shell.limits.get("RLIMIT_NOFILE", (0, 0))
     with context.database.transaction() as session:
         idle = [device.uuid for device in inventory.free(session, devices) if device.kind == "cuda" and spec.is_local]
     unseen = []
     if all(checkpoint.kind == ledger.INHERITED for checkpoint in written) and last.outcome.category != "success":
-        where = (words, spec.cwd, job.submitted, str(context.home.state), last.outcome.other_saves)
+        known = [path for past in attempts for path in past.outcome.other_saves]
+        known += [file.path for past in attempts for checkpoint in past.checkpoints for file in checkpoint.files]
+        began = [each.started for past in attempts for each in past.outcome.runs if run and each.id == run.id]
+        where = (words, spec.cwd, min(began, default=job.submitted), str(context.home.state), known)
         unseen = executor.on_disk(inspect.unknown_saves, *where)
     documents = executor.on_disk(inspect.documents, words, spec.cwd)
     found = Situation(
@@ -42,7 +47,9 @@ def situation(
         whole,
         rules.for_cause(last.outcome.category or "", config.policy, spec.policy),
         unseen,
-        knobs.collect(words, documents, shell.env, last.outcome.options, last.plan),
+        knobs.collect(
+            words, documents, shell.env, last.outcome.options, last.plan.for_run(run.id) if run else last.plan
+        ),
         Machine(_free_port(), spec.gpus or visible_count(devices, shell.env), idle, (soft, hard)),
     )
     wanted = resume.choose(found) or next(reversed(sound), None)

@@ -8,10 +8,11 @@ from typing import Any
 from trainmedic.supervisord import lifecycle
 from trainmedic.supervisord.agent import history, launch, plain_command
 from trainmedic.supervisord.agent.following import Following
-from trainmedic.supervisord.checkpoints import inspect
+from trainmedic.supervisord.checkpoints import inspect, links
 from trainmedic.supervisord.executors import slurm
 from trainmedic.supervisord.home import Home
 from trainmedic.supervisord.masking import mask, mask_command
+from trainmedic.supervisord.model.run import Run, RunState
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.store.models import Attempt, Job
 from trainmedic.supervisord.text import Text, duration
@@ -71,7 +72,7 @@ def detail(
 ) -> dict[str, Any]:
     """`brief` leaves out the checkpoints and ranks, for callers that ask often."""
     running = following if following and job.state == lifecycle.RUNNING else None
-    now, secrets = time.time(), home.secrets(job.id)
+    now, secrets, numbers = time.time(), home.secrets(job.id), _run_numbers(job, None)
     view = summary(home, job, following, waits_for, language) | {
         "logs_removed": _stamp(job.cleaned),
         "cwd": job.spec["cwd"],
@@ -81,7 +82,7 @@ def detail(
             for key, v in job.spec.items()
             if key not in ("command", "cwd", "name")
         },
-        "attempts": [_attempt(home, job, attempt, language) for attempt in job.attempts if attempt.started],
+        "attempts": [_attempt(home, job, attempt, language, numbers) for attempt in job.attempts if attempt.started],
         "next_attempt_at": next((_stamp(max(a.not_before, now)) for a in job.attempts if not a.started), None),
         "findings": [
             {"kind": f.kind, "rank": f.rank, "summary": f.summary[language] or f.summary["en"], "attempt": f.attempt}
@@ -93,6 +94,7 @@ def detail(
     if brief:
         return view
     checkpoints = history.checkpoints_of(job.attempts) + (running.checkpoints() if running else [])
+    numbers = _run_numbers(job, running)
     moved = {attempt.number - 1: attempt.set_aside or {} for attempt in job.attempts}
     view["goodput"] = history.goodput(job, running.outcome(now) if running else None, now)
     view["total_steps"], view["seconds_left"] = horizon.of(running.seen, running.rhythm) if running else (None, None)
@@ -100,6 +102,7 @@ def detail(
     view["checkpoints"] = [
         {
             **{key: getattr(checkpoint, key) for key in ("path", "step", "attempt", "kind", "health")},
+            "run": numbers.get(checkpoint.run),
             "available": None if job.spec.get("hosts") else inspect.is_whole(checkpoint),
             "set_aside": moved.get(checkpoint.attempt, {}).get(checkpoint.path)
             if checkpoint.health != "healthy"
@@ -108,6 +111,9 @@ def detail(
         for checkpoint in checkpoints[-_NEWEST_CHECKPOINTS:]
     ]
     gpus = following.devices if following else {}
+    view["runs"] = secrets.mask_within(_runs(job, running))
+    folders = [str(home.job(job.id) / "kept"), *links.folders_of(checkpoints)]
+    view["held_bytes"] = None if job.spec.get("hosts") else links.held_bytes(set(folders))
     view["ranks"] = [
         {
             "rank": rank.number,
@@ -130,21 +136,52 @@ def detail(
     return view
 
 
+def _sightings(job: Job, running: Following | None) -> list[tuple[Attempt, Run]]:
+    ended = [(a, Run.from_json(run)) for a in job.attempts for run in (a.outcome or {}).get("runs", ())]
+    return ended + [(job.attempts[-1], run) for run in (running.seen.runs.all() if running else ())]
+
+
+def _run_numbers(job: Job, running: Following | None) -> dict[str | None, int]:
+    """From 1, in the order in which the job first came to each."""
+    ids = dict.fromkeys(run.id for _, run in _sightings(job, running))
+    return {run: number for number, run in enumerate(ids, 1)}
+
+
+def _runs(job: Job, running: Following | None) -> list[dict[str, Any]]:
+    numbers, found = _run_numbers(job, running), []
+    for attempt, run in _sightings(job, running):
+        plan = Plan.from_json(attempt.plan)
+        state = "diverged" if run.has_diverged else "ruined" if run.is_ruined else str(run.state)
+        found.append(
+            {
+                "number": numbers[run.id],
+                "attempt": attempt.number,
+                "name": mask(run.name),
+                "state": "training" if state == RunState.UNFINISHED and not attempt.ended else state,
+                "first_step": run.first_step,
+                "last_step": run.last_step,
+                "learning_rate": run.lr,
+                "lr_scale": next((p.lr_scale for p in (plan, *plan.other_runs) if p.run in (None, run.id)), 1.0),
+                "resume": run.proof,
+            }
+        )
+    return found
+
+
 def curves(job: Job, following: Following | None) -> dict[str, Any]:
     running, now = following if job.state == lifecycle.RUNNING else None, time.time()
-    found = [
-        (a.number, running.seen.curve() if running and not a.ended else a.curve) for a in job.attempts if a.started
-    ]
-    return {
-        "attempts": [
-            {"attempt": number, "points": [(step, _number(loss), _number(norm)) for step, loss, norm in points or ()]}
-            for number, points in found
-        ],
-        "seconds": history.time_spent(job, running.outcome(now) if running else None, now),
-    }
+    numbers, found = _run_numbers(job, running), []
+    for attempt in (attempt for attempt in job.attempts if attempt.started):
+        by_run: dict[str | None, list[Any]] = running.seen.curves() if running and not attempt.ended else {}
+        for point in attempt.curve or ():
+            by_run.setdefault(point[3] if len(point) > 3 else None, []).append(point[:3])
+        shown = {run: [(step, _number(a), _number(b)) for step, a, b in points] for run, points in by_run.items()}
+        runs = [{"run": numbers[run], "points": points} for run, points in shown.items() if run in numbers]
+        found.append({"attempt": attempt.number, "points": next(reversed(shown.values()), []), "runs": runs})
+    return {"attempts": found, "seconds": history.time_spent(job, running.outcome(now) if running else None, now)}
 
 
-def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str, Any]:
+def _attempt(home: Home, job: Job, attempt: Attempt, language: str, numbers: dict[str | None, int]) -> dict[str, Any]:
     plan, outcome = Plan.from_json(attempt.plan), attempt.outcome or {}
     command, edits = launch.command_of(home, job, attempt)
     return {
@@ -155,6 +192,8 @@ def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str,
         "exit_code": attempt.exit_code,
         "last_step": outcome.get("last_step"),
         "was_warm": outcome.get("was_warm"),
+        "run": numbers.get(plan.run),
+        "kept": outcome.get("kept", {}),
         "resumed_from": plan.checkpoint.path if plan.checkpoint else None,
         "resumed_step": plan.checkpoint.step if plan.checkpoint else None,
         "adjustments": {
@@ -163,12 +202,12 @@ def _attempt(home: Home, job: Job, attempt: Attempt, language: str) -> dict[str,
             "open_files": plan.open_files,
             "variables": plan.env,
             "trainer_arguments": plan.trainer_arguments,
-            "arguments_inside_wrapper": {script: mask_command(edit["arguments"]) for script, edit in edits.items()},
+            "arguments_inside_wrapper": {script: mask_command(edit[0]["arguments"]) for script, edit in edits.items()},
         },
         "set_aside": attempt.set_aside or {},
         "gpus": plan.gpus,
         "hosts": outcome.get("hosts") or job.spec.get("hosts", []),
         "slurm_job": slurm.record_of(home.attempt(job.id, attempt.number)).get("id") if job.spec.get("slurm") else None,
         "diagnosis": attempt.diagnosis[language] if attempt.diagnosis else None,
-        "decision": attempt.decision[language] if attempt.decision else None,
+        "decision": {"caveats": [], **attempt.decision[language]} if attempt.decision else None,
     }

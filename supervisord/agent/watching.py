@@ -10,7 +10,7 @@ from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.following import Following
 from trainmedic.supervisord.agent.outbox import Outbox
 from trainmedic.supervisord.executors.base import UnreachableError
-from trainmedic.supervisord.recovery import ledger, resume
+from trainmedic.supervisord.recovery import caveats, ledger, resume
 from trainmedic.supervisord.store import models
 from trainmedic.supervisord.store.database import find_job
 from trainmedic.supervisord.text import Text
@@ -31,11 +31,13 @@ class Watching:
         previous, seconds = following.previous, now - following.started
         for finding in (
             *findings.find(seen, following.plan, seconds),
+            *caveats.while_running(runs := seen.runs.all()),
+            *filter(None, [caveats.of_resume(following.plan, following.proof, runs, has_ended=False)]),
             *peers.find(seen, following.device_of_rank),
             *machine.find(seen, following.devices_by_host),
         ):
             self.report(following, finding)
-        if following.awaits_recovery and previous and findings.has_recovered(seen, previous, seconds):
+        if following.awaits_recovery and previous and findings.has_recovered(seen, following.plan, previous, seconds):
             with self._context.database.transaction() as session:
                 notices.of_recovery(self._context, session, find_job(session, following.job_id), following.outcome(now))
             following.awaits_recovery = False
@@ -80,11 +82,10 @@ class Watching:
         only_alerts = spec.alert_only or self._context.config.alert_only
         if not only_alerts and (peer := following.nodes.reason_to_stop(time.monotonic())):
             return peer
-        # A script that finds its own checkpoint may rightly choose one that we do not know,
-        # and the probe may not see it read a format that it did not see written.
         was_told = bool(plan.resume_arguments or plan.resume_in_framework)
-        must_read = plan.checkpoint if was_told and plan.checkpoint and plan.checkpoint.step is not None else None
-        reason = stops.reason_to_stop(seen, following.rhythm, spec.hang_timeout, must_read)
+        reason = stops.reason_to_stop(seen, following.rhythm, spec.hang_timeout, plan.checkpoint, was_told)
+        if reason and "proof" in reason:  # the process is held, so there is nothing to leave alone
+            return reason
         if reason and reason["reason"] == stops.HANG:  # the restart's own alert says it all
             self.report(following, findings.stall_now(seen, following.rhythm)._replace(alerts=only_alerts))
         elif reason and only_alerts and (diagnosis := stops.diagnosis_of(reason, seen)):

@@ -98,6 +98,12 @@ def restart(
     return show(agent, str(agent.requests.restart(job, lr_scale, from_scratch, changes.values)), brief=True)
 
 
+@router.post("/{job:path}/undo", response_model=shapes.Undone)
+def undo(agent: Agent, job: str) -> Response:
+    """Puts back every file that the job's rollbacks moved."""
+    return answer(agent.requests.undo(job))
+
+
 @router.post("/{job:path}/mute", response_model=shapes.Brief)
 def mute(agent: Agent, job: str, seconds: Annotated[float, Body(embed=True, ge=0)]) -> Response:
     with agent.context.database.transaction() as session:

@@ -61,8 +61,15 @@ def cordon(
 
 @router.post("/clean", response_model=shapes.Cleaned)
 def clean(
-    agent: Agent, logs_seconds: Age = None, jobs_seconds: Age = None, dry_run: Annotated[bool, Body()] = False
+    agent: Agent,
+    logs_seconds: Age = None,
+    jobs_seconds: Age = None,
+    dry_run: Annotated[bool, Body()] = False,
+    links: Annotated[bool, Body()] = False,
 ) -> Response:
+    """With `links`, only the links to checkpoints are removed, of jobs that ended `logs_seconds` ago."""
+    if links:
+        return answer(retention.free_links(agent.context, agent.supervisor, logs_seconds or 0, dry_run))
     return answer(retention.clean(agent.context, agent.supervisor, logs_seconds, jobs_seconds, dry_run))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import glob
@@ -9,8 +10,10 @@ import itertools
 import json
 import os
 import re
+import shutil
 import zipfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from trainmedic.supervisord.recovery import ledger
 from trainmedic.supervisord.recovery.ledger import Checkpoint, File
@@ -20,6 +23,8 @@ _NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
 _NOT_SAVES = (".py", ".pyc", ".log", ".txt", ".out", ".err", ".jsonl", ".csv", ".ipynb", ".sh", ".lock")
 _MOST_ENTRIES = 20_000
 _LARGEST_DOCUMENT = 1 << 20
+LARGEST_COPY = 256 << 20
+_DATA_FOLDER = 20  # files of data, which show what the rest of a folder is
 
 
 def is_unchanged(path: str | None, file: File) -> bool:
@@ -37,26 +42,26 @@ def source_of(file: File) -> str | None:
 
 def needed_files(checkpoint: Checkpoint) -> list[File]:
     """Its own files, and those saved beside it that are still to be had."""
-    return [f for f in checkpoint.files if ledger.is_under(f.path, checkpoint.path) or source_of(f)]
+    return [f for f in checkpoint.files if not f.role and (ledger.is_under(f.path, checkpoint.path) or source_of(f))]
 
 
 def is_whole(checkpoint: Checkpoint) -> bool:
     sources = [source_of(file) for file in needed_files(checkpoint)]
-    return bool(sources) and all(source and not _is_torn(source) for source in sources)
+    return bool(sources) and all(source and not is_torn(source) for source in sources)
 
 
 def mark_torn(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     """Of the newest few, those that were whole when saved and have been damaged since."""
     marked, later_paths = list(checkpoints), set()
     for index, checkpoint in reversed(list(enumerate(checkpoints))[-4:]):
-        changed = [f.path for f in checkpoint.files if not source_of(f) and os.path.exists(f.path)]
-        if checkpoint.path not in later_paths and any(map(_is_torn, changed)):
+        changed = [f.path for f in checkpoint.files if not f.role and not source_of(f) and os.path.exists(f.path)]
+        if checkpoint.path not in later_paths and any(map(is_torn, changed)):
             marked[index] = dataclasses.replace(checkpoint, health=ledger.PARTIAL)
         later_paths.add(checkpoint.path)
     return marked
 
 
-def _is_torn(path: str) -> bool:
+def is_torn(path: str) -> bool:
     """Both of the usual formats state their own length, so a cut shows without reading the tensors."""
     try:
         with open(path, "rb") as file:
@@ -74,7 +79,7 @@ def _is_torn(path: str) -> bool:
         return True
 
 
-def _files_in(path: str) -> Iterator[File]:
+def files_in(path: str) -> Iterator[File]:
     names = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
     for name in itertools.islice(names, _MOST_ENTRIES) if os.path.isdir(path) else [path]:
         with contextlib.suppress(OSError):
@@ -84,7 +89,7 @@ def _files_in(path: str) -> Iterator[File]:
 
 def _matches(pattern: str) -> Iterator[tuple[str, tuple[File, ...], float]]:
     for path in map(os.path.realpath, glob.glob(pattern, recursive=True)):
-        if files := tuple(_files_in(path)):
+        if files := tuple(files_in(path)):
             yield path, files, max(file.mtime for file in files) / 1e9
 
 
@@ -100,26 +105,24 @@ def by_glob(pattern: str, attempt: int, before: dict[str, float], known: Iterabl
     for path, files, written in _matches(pattern):
         if written != before.get(path) and not any((file.path, file.mtime) in seen for file in files):
             seen.update((file.path, file.mtime) for file in files)
-            health = ledger.PARTIAL if any(_is_torn(file.path) for file in files) else ledger.HEALTHY
+            health = ledger.PARTIAL if any(is_torn(file.path) for file in files) else ledger.HEALTHY
             found.append(Checkpoint(path, None, written, attempt, ledger.RESUMABLE, health, files))
     return found
 
 
-def look_alikes(folders: Iterable[str], since: float, skip: str, known: Iterable[str]) -> list[str]:
-    """New files that may be checkpoints, from a bounded look through the job's folders, nearest first."""
-    waiting, budget, known_paths = list(dict.fromkeys(folders)), _MOST_ENTRIES, set(known)
+def new_files(folders: Iterable[str], since: float, skip: str) -> Iterator[os.DirEntry[str]]:
+    """From a bounded look through the job's folders, nearest first."""
+    waiting, budget = list(dict.fromkeys(folders)), _MOST_ENTRIES
     while waiting and budget > 0:
-        folder = waiting.pop(0)
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        with contextlib.suppress(OSError), os.scandir(waiting.pop(0)) as entries:
             for entry in itertools.islice(entries, 2000):
                 budget -= 1
                 if entry.name.startswith(".") or entry.path == skip or entry.name in ("site-packages", "__pycache__"):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
-                elif _looks_saved(entry.path) and entry.path not in known_paths and entry.stat().st_mtime >= since:
-                    return [entry.path]
-    return []
+                elif entry.is_file() and entry.stat().st_mtime >= since:
+                    yield entry
 
 
 def _looks_saved(path: str) -> bool:
@@ -134,16 +137,43 @@ def whole_ones(checkpoints: Iterable[Checkpoint]) -> list[bool]:
 
 def is_in_place(checkpoint: Checkpoint, or_copied: bool) -> bool:
     """Under its own name. A copy, made by hand or by that node's own rank, has its size but another date."""
-    files = [file for file in checkpoint.files if ledger.is_under(file.path, checkpoint.path)]
+    files = [file for file in checkpoint.files if not file.role and ledger.is_under(file.path, checkpoint.path)]
     if not or_copied:
         return all(is_unchanged(file.path, file) for file in files)
-    return all(os.path.isfile(f.path) and os.path.getsize(f.path) == f.size and not _is_torn(f.path) for f in files)
+    return all(os.path.isfile(f.path) and os.path.getsize(f.path) == f.size and not is_torn(f.path) for f in files)
 
 
-def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known: Iterable[str]) -> list[str]:
-    """`look_alikes` in the folders that the command names, and in its own."""
+def folders_named(words: Iterable[str], cwd: str) -> list[str]:
+    """Those that the command names, and its own."""
     named = (os.path.join(cwd, word.rpartition("=")[2]) for word in words)
-    return look_alikes([*(os.path.normpath(path) for path in named if os.path.isdir(path)), cwd], since, skip, known)
+    return [*(os.path.normpath(path) for path in named if os.path.isdir(path)), cwd]
+
+
+def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known: list[str]) -> list[str]:
+    """A new file that may be a checkpoint: by its name, or because it is too large to be copied before a restart."""
+    known_paths, counts = set(known), collections.Counter(map(os.path.dirname, known))
+    for entry in new_files(folders_named(words, cwd), since, skip):
+        path = os.path.realpath(entry.path)
+        is_unknown = path not in known_paths and counts[os.path.dirname(path)] < _DATA_FOLDER
+        if is_unknown and (
+            _looks_saved(path) or (entry.stat().st_size > LARGEST_COPY and not path.endswith(_NOT_SAVES))
+        ):
+            return [entry.path]
+    return []
+
+
+def scripts(words: Iterable[str], cwd: str, depth: int = 2) -> dict[str, str]:
+    """The shell scripts and Python files that the command names, and those that the shell scripts name."""
+    found = {}
+    for name in dict.fromkeys(part.strip("\"'") for word in words for part in re.split(r"[\s;&|()]+", word)):
+        path = os.path.join(cwd, name)
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_DOCUMENT:
+                text = Path(path).read_text(errors="replace")
+                if name.endswith((".sh", ".bash", ".py", ".sbatch", ".slurm")) or re.match(r"#!.*sh\b", text):
+                    inner = scripts([text], cwd, depth - 1) if depth and not name.endswith(".py") else {}
+                    found.update({name: text, **inner})
+    return found
 
 
 def documents(words: Iterable[str], cwd: str) -> dict[str, str]:
@@ -156,3 +186,18 @@ def documents(words: Iterable[str], cwd: str) -> dict[str, str]:
                     with open(os.path.join(cwd, name), encoding="utf-8-sig") as file:
                         found[name] = file.read()
     return found
+
+
+def takes_writes(folder: str, size: int) -> bool:
+    existing = next(path for path in (Path(folder), *Path(folder).parents) if path.is_dir())
+    trial = existing / f".trainmedic-trial-{os.getpid()}"
+    try:
+        with trial.open("wb") as file:
+            file.write(bytes(64 << 10))  # free space does not show a quota
+            os.fsync(file.fileno())
+        return shutil.disk_usage(existing).free > 1.2 * size
+    except OSError:
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            trial.unlink()

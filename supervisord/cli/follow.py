@@ -118,6 +118,8 @@ def until_ended(
 def _tell(attempt: dict[str, Any]) -> None:
     diagnosis, decision = attempt["diagnosis"], attempt["decision"]
     if diagnosis and diagnosis["category"] == "success":
+        for caveat in decision["caveats"]:
+            note(f"warning: {printable(caveat)}")
         return
     lines = diagnosis_lines(diagnosis, locale_language(), decision["action"] == "stop") if diagnosis else []
     note("\n  ".join([f"attempt {attempt['number']} has ended.", *lines, printable(decision["reason"])]))

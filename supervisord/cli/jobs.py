@@ -1,4 +1,4 @@
-"""`trainmedic list`, `show`, `wait`, `cancel`, `restart`, `schedules`, `unschedule` and `clean`"""
+"""`trainmedic list`, `show`, `wait`, `cancel`, `restart`, `undo`, `schedules`, `unschedule` and `clean`"""
 
 import math
 import time
@@ -96,6 +96,16 @@ def restart(arguments: Namespace) -> int:
     return 0
 
 
+def undo(arguments: Namespace) -> None:
+    done = Client().call("POST", f"{job_path(arguments.job)}/undo")
+    if arguments.json:
+        print_json(done)
+        return
+    lines = [f"Put back {path}" for path in done["restored"]]
+    lines += [f"Moved the later {path} to {place}" for path, place in done["set_aside"].items()]
+    print(*map(printable, lines or ["Nothing to put back."]), sep="\n")
+
+
 def schedules(arguments: Namespace) -> None:
     jobs = [job for job in Client().call("GET", f"/jobs?limit=0&language={locale_language()}") if job["schedule"]]
     if arguments.json:
@@ -122,9 +132,13 @@ def clean(arguments: Namespace) -> None:
 
     age = None if arguments.older_than is None else parse_duration(arguments.older_than)
     ages = {"logs_seconds": age, "jobs_seconds": 1e12 if arguments.logs_only else age}
-    done = Client().call("POST", "/clean", {**ages, "dry_run": arguments.dry_run})
+    done = Client().call("POST", "/clean", {**ages, "dry_run": arguments.dry_run, "links": arguments.links})
     if arguments.json:
         print_json(done)
+    elif arguments.links:
+        what = f"the links of {len(done['links'])} jobs: {size(done['bytes'])}"
+        print(f"{'Would free' if arguments.dry_run else 'Freed'} {what}.")
     else:
         what = f"{len(done['jobs'])} jobs, and the logs of {len(done['logs'])} more: {size(done['bytes'])}"
         print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what}. Checkpoints are never removed.")
+        print("To free the replaced ones that ended jobs still hold links to: trainmedic clean --links")

@@ -122,6 +122,8 @@ def build_parser() -> argparse.ArgumentParser:
     restart.add_argument("--lr-scale", type=float, metavar="X", help="multiply the learning rate in force by X")
     restart.add_argument("--from-scratch", action="store_true", help="start over; its checkpoints are moved aside")
     _resume_options(restart)
+    swaps = "Whatever has one of their names by now is moved aside. Nothing is deleted."
+    _command(top, "undo", "jobs.undo", "put back every file that a job's rollbacks moved", swaps, job=True)
     diagnose = _command(top, "diagnose", "diagnose.diagnose", "name the cause in any saved log", "Needs no agent.")
     diagnose.add_argument("files", nargs="+", metavar="FILE", help="the logs or folders of one run; - is stdin")
     diagnose.add_argument("--exit-code", type=int, metavar="N", help="the command's exit status, if known")
@@ -151,6 +153,7 @@ def _housekeeping_commands(top: Any) -> None:
     clean = _command(top, "clean", "jobs.clean", "remove old jobs and logs; never a checkpoint")
     clean.add_argument("--older-than", metavar="TIME", help="such as 7d, from their end (default: as [retention] says)")
     clean.add_argument("--logs-only", action="store_true", help="keep the jobs' causes, decisions and curves")
+    clean.add_argument("--links", action="store_true", help="only free the replaced checkpoints that ended jobs hold")
     clean.add_argument("--dry-run", action="store_true", help="only say what would go")
     deploy = _command(top, "deploy", "deploy.deploy", "write the Prometheus, Grafana and systemd files, filled in")
     deploy.add_argument("folder", metavar="DIR")

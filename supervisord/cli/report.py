@@ -25,7 +25,7 @@ _USES = {
     "starting": ("blue", Text("starting, stalled or stopping", "启动、停滞或退出")),
     "waiting": ("yellow", Text("waiting between attempts", "两次尝试之间的等待")),
 }
-_LOG_BYTES, _LOG_LINES, _MOST_NODES = 32 << 10, 60, 4
+_LOG_BYTES, _LOG_LINES, _MOST_NODES, _MOST_ROWS = 32 << 10, 60, 4, 500
 
 
 def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -47,18 +47,28 @@ def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield f"{attempt['number']}" + (f" ({hosts[spool]})" if hosts else ""), "\n".join(shown)
 
 
+def _charts(job: dict[str, Any], curves: list[dict[str, Any]], language: str) -> Iterator[tuple[str, Any]]:
+    """A pair for each run."""
+    names = (
+        {run["number"]: printable(run["name"]) for run in job["runs"]} if story.has_several_runs(job) else {None: ""}
+    )
+    resumed = [a for a in job["attempts"][1:] if a["resumed_step"] or not a["resumed_from"]]
+    for number, name in names.items():
+        own = [{**c, **run} for c in curves for run in c["runs"] if run["run"] == number] if number else curves
+        rollbacks = {a["number"]: a["resumed_step"] or 0 for a in resumed if number in (None, a["run"])}
+        whose = Text(f", run {number}: {name}", f"，训练 {number}：{name}") if number else Text()
+        for column, title in enumerate((Text("Loss", "损失"), Text("Gradient norm", "梯度范数")), 1):
+            yield title.get(language) + whose.get(language), chart.of(own, column, rollbacks)
+
+
 def _page(client: Client, job: dict[str, Any]) -> str:
     curves, language = client.call("GET", f"/jobs/{job['id']}/curves"), locale_language()
-    rollbacks = {
-        a["number"]: a["resumed_step"] or 0 for a in job["attempts"][1:] if a["resumed_step"] or not a["resumed_from"]
-    }
     total = sum(curves["seconds"].values())
     spent = [
         (colour, f"{label.get(language)}: {duration(seconds)} ({seconds / total:.0%})", seconds / total)
         for use, (colour, label) in _USES.items()
         if (seconds := curves["seconds"][use])
     ]
-    titles = (Text("Loss", "损失"), Text("Gradient norm", "梯度范数"))
     templates = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     return templates.from_string(Path(chart.__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         job=job,
@@ -66,7 +76,8 @@ def _page(client: Client, job: dict[str, Any]) -> str:
         say=lambda en, zh: Text(en, zh).get(language),
         headline=f"{story.headline(job)}. {time.strftime('%Z (UTC%z)')}",
         size=chart,
-        charts=[(title.get(language), chart.of(curves["attempts"], i, rollbacks)) for i, title in enumerate(titles, 1)],
+        charts=_charts(job, curves["attempts"], language),
+        runs=story.run_rows(job, _MOST_ROWS) if story.has_several_runs(job) else [],
         spent=spent,
         events=[(story.local(e.time), e._replace(lines=[*map(printable, e.lines)])) for e in story.timeline(job)],
         logs=_log_ends(client, job),

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainmedic.supervisord.cli.output import diagnosis_lines, paint, table
-from trainmedic.supervisord.text import duration, locale_language, printable
+from trainmedic.supervisord.text import duration, locale_language, printable, size
 
-_SHOWN = 8
+_SHOWN, _RUNS_SHOWN = 8, 30
+_BUT = {"run_ruined": ", but with a ruined run", "run_failed": ", but with a run that was cut short"}
 STATE_COLOURS = {"running": "blue", "restarting": "yellow", "succeeded": "green", "failed": "red"}
 
 
@@ -57,7 +58,14 @@ def timeline(job: dict[str, Any]) -> list[Event]:
             f" on {', '.join(attempt['hosts'][:4])}" + ", ..." * (len(attempt["hosts"]) > 4) if attempt["hosts"] else ""
         )
         where += f" as Slurm job {attempt['slurm_job']}" if attempt["slurm_job"] else ""
-        events.append(Event(attempt["started"], "blue", f"Attempt {number} started{where}", _settings(attempt)))
+        events.append(
+            Event(
+                attempt["started"],
+                "blue",
+                f"Attempt {number} started{where}",
+                _settings(attempt, has_several_runs(job)),
+            )
+        )
         for finding in (finding for finding in job["findings"] if finding["attempt"] == number):
             when = min(finding["time"], attempt["ended"] or finding["time"])
             events.append(Event(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
@@ -80,7 +88,9 @@ def timeline(job: dict[str, Any]) -> list[Event]:
 def headline(job: dict[str, Any]) -> str:
     goodput = "" if job["goodput"] is None else f", goodput {job['goodput']:.0%}"
     left = f", about {duration(job['seconds_left'])} left" if job["seconds_left"] else ""
-    return f"{job['state']}, {lasted(job['submitted'], job['ended'])}{goodput}{left}"
+    kinds = {finding["kind"] for finding in job["findings"] if finding["attempt"] == len(job["attempts"])}
+    but = next((words for kind, words in _BUT.items() if kind in kinds and job["state"] == "succeeded"), "")
+    return f"{job['state']}{but}, {lasted(job['submitted'], job['ended'])}{goodput}{left}"
 
 
 def of_job(job: dict[str, Any]) -> list[str]:
@@ -98,10 +108,30 @@ def of_job(job: dict[str, Any]) -> list[str]:
         keys = ("rank", "host", "pid", "step", "loss", "grad_norm", "learning_rate")
         rows = [[short(rank[key]) for key in keys] for rank in job["ranks"][:_SHOWN]]
         lines += ["", *table([[key.upper().replace("_", " ") for key in keys], *rows])]
+    several = has_several_runs(job)
+    if several:
+        lines += ["", *table(run_rows(job, _RUNS_SHOWN))]
     if job["checkpoints"]:
-        rows = [[c["attempt"], c["step"], c["health"], _whereabouts(c)] for c in job["checkpoints"][-_SHOWN:]]
-        lines += ["", *table([["ATTEMPT", "STEP", "HEALTH", "CHECKPOINT"], *rows])]
+        rows = [[c["run"], c["attempt"], c["step"], c["health"], _whereabouts(c)] for c in job["checkpoints"][-_SHOWN:]]
+        head: list[object] = ["RUN", "ATTEMPT", "STEP", "HEALTH", "CHECKPOINT"]
+        lines += ["", *table([row[not several :] for row in (head, *rows)])]
+    if job["held_bytes"]:
+        how = " `trainmedic clean --links` frees that." if job["ended"] else ""
+        lines += ["", f"Our links to replaced checkpoints take {size(job['held_bytes'])}.{how}"]
     return story + [printable(line) for line in lines]
+
+
+def has_several_runs(job: dict[str, Any]) -> bool:
+    return any(run["number"] > 1 for run in job["runs"])
+
+
+def run_rows(job: dict[str, Any], most: int) -> list[list[object]]:
+    rows: list[list[object]] = [["RUN", "ATTEMPT", "STEPS", "RATE", "STATE", "NAME"]]
+    for run in job["runs"][-most:]:
+        steps = "none" if run["last_step"] is None else f"{run['first_step']}-{run['last_step']}"
+        rate = f"{short(run['learning_rate'] or '')}" + f" x {run['lr_scale']:g}" * (run["lr_scale"] != 1)
+        rows.append([run["number"], run["attempt"], steps, rate, run["state"], run["name"]])
+    return rows
 
 
 def _whereabouts(checkpoint: dict[str, Any]) -> str:
@@ -110,17 +140,19 @@ def _whereabouts(checkpoint: dict[str, Any]) -> str:
     return str(checkpoint["path"]) + " (gone or replaced)" * (checkpoint["available"] is False)
 
 
-def _settings(attempt: dict[str, Any]) -> list[str]:
-    changed = attempt["adjustments"]
+def _settings(attempt: dict[str, Any], several: bool) -> list[str]:
+    changed, whose = attempt["adjustments"], f" of run {attempt['run']}" * bool(several and attempt["run"])
     body = [
         "$ " + shlex.join([*(f"{key}={value}" for key, value in changed["variables"].items()), *attempt["command"]])
     ]
     body += [
-        f"{script} also gets: {shlex.join(words)}" for script, words in changed["arguments_inside_wrapper"].items()
+        f"{script}{whose} also gets: {shlex.join(words)}"
+        for script, words in changed["arguments_inside_wrapper"].items()
     ]
     if changed["lr_scale"] != 1:
         body.append(
-            f"Each optimizer step applies {changed['lr_scale']:g} times the rate that the script sets and prints."
+            f"Each optimizer step{whose} applies {changed['lr_scale']:g} times the rate "
+            "that the script sets and prints."
         )
     body += [f"TrainingArguments gets {name}={value}." for name, value in changed["trainer_arguments"].items()]
     if changed["max_workers"]:

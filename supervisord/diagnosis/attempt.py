@@ -11,6 +11,8 @@ from trainmedic.supervisord.diagnosis.catalog import Signature
 from trainmedic.supervisord.diagnosis.launchers import signal_of
 from trainmedic.supervisord.diagnosis.model import Diagnosis, Evidence, Source, quote
 from trainmedic.supervisord.diagnosis.phrasing import plain
+from trainmedic.supervisord.masking import mask
+from trainmedic.supervisord.model.run import Run, RunState
 from trainmedic.supervisord.text import Text, join
 from trainmedic.supervisord.watch import divergence, peers
 from trainmedic.supervisord.watch.observation import Observation
@@ -18,6 +20,7 @@ from trainmedic.supervisord.watch.rank import Record
 
 _WAITING = ("comm_error", "collective_timeout")
 _NAN_BRINGS = ("unknown", "cuda_error", "native_crash", "comm_error")
+_SHELL_SAYS = re.compile(r"^Killed$|: +\d+ (?:Killed|已杀死)|Signal 9 \(SIGKILL\)")
 
 
 def is_sudden(code: int | None) -> bool:
@@ -54,6 +57,8 @@ def _of_nodes(
         found = plain("success", "high")  # whatever the wrapper's earlier tries printed
     if code is None and not found.evidence:
         found = _without_status(seen)
+    if code == 0 and len(runs := seen.runs.all()) > 1 and (among := _among_several(found, runs, logs, seen)):
+        return among
     is_meant = found.category == "terminated" and found.rank is None  # someone saw it diverge, perhaps
     if not is_meant and (diverged := divergence.at_exit(seen, failed=found.category != "success")):
         has_nan = diverged.bad_step is not None
@@ -62,6 +67,22 @@ def _of_nodes(
         if diverged.certain or found.category in explained or by_own_signal:
             return of_divergence(diverged, seen, found)
     return _with_oom_killer(found, ending, seen) if found.category == "killed" else found
+
+
+def _among_several(found: Diagnosis, runs: list[Run], logs: Sequence[Source], seen: Observation) -> Diagnosis | None:
+    """A command that ended well may have gone on past a run that was killed, or past a trial that diverged."""
+    silent = [run for run in runs if run.state == RunState.UNFINISHED and not run.has_diverged]
+    said = (quote(log.name, number, line) for log in logs for number, line in log.lines if _SHELL_SAYS.search(line))
+    if silent and (evidence := next(said, None)):
+        summary = Text(
+            f"The run `{mask(silent[0].name)}` was killed at step {silent[0].last_step}, "
+            "and the command went on without it.",
+            f"训练 `{mask(silent[0].name)}` 在第 {silent[0].last_step} 步被强制结束，命令跳过它继续执行了。",
+        )
+        return plain("killed", "medium", summary, evidence=(evidence,), facts={"run": silent[0].id})
+    has_diverged = found.category == "divergence" or divergence.at_exit(seen, failed=found.category != "success")
+    is_over = runs[-1].is_one_of_several or (found.category == "divergence" and not divergence.at_exit(seen, True))
+    return plain("success", "high") if has_diverged and is_over else None
 
 
 def _describe(record: Record) -> Evidence:

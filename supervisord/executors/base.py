@@ -61,8 +61,13 @@ class Executor(abc.ABC):
         """Call it where the job's files are."""
         return function(*args)
 
+    def disks(self) -> list[Callable[..., Any]]:
+        """An `on_disk` for each host."""
+        return [self.on_disk]
+
     def on_every_disk(self, function: Callable[..., T], *args: Any) -> list[T]:
-        return [function(*args)]
+        """In turn, as the disk may be one and the same."""
+        return [call(function, *args) for call in self.disks()]
 
     def hosts_without(self, checkpoint: Checkpoint) -> list[str]:
         return []

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from trainmedic.exporters.protocol.runs import Save
+from trainmedic.supervisord.checkpoints import custody
 from trainmedic.supervisord.executors import outpost, runtime
 from trainmedic.supervisord.executors.base import UnreachableError
 from trainmedic.supervisord.recovery import ledger
@@ -41,8 +43,9 @@ class _Answer(pickle.Unpickler):
     """A host can send data and checkpoints, but nothing that would run here."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == ledger.__name__ and name in ("Checkpoint", "File"):
-            return getattr(ledger, name)
+        for kind in (ledger.Checkpoint, ledger.File, custody.Move, Save):
+            if (module, name) == (kind.__module__, kind.__name__):
+                return kind
         raise pickle.UnpicklingError(name)
 
 

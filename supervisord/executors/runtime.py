@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from trainmedic.exporters import probe
+from trainmedic.exporters import probe, protocol
 from trainmedic.exporters.probe import boot
 from trainmedic.supervisord import runner
 from trainmedic.supervisord.home import write_private
@@ -18,9 +18,9 @@ from trainmedic.supervisord.runner import control, layout
 READY = "launch.ready"  # it becomes the launch once the attempt has been committed
 # What runs on other machines beside the runner. Like the runner, it needs Python 3.8 and nothing else.
 _BUNDLED = (
-    *(f"exporters.{name}" for name in ("ascend", "devices", "nvml", "sensor", "probe.arguments")),
-    *(f"supervisord.{name}" for name in ("checkpoints.inspect", "checkpoints.shelf", "executors.outpost")),
-    *(f"supervisord.{name}" for name in ("recovery.ledger", "recovery.plan")),
+    *(f"exporters.{name}" for name in ("ascend", "devices", "nvml", "sensor", "protocol.runs")),
+    *(f"supervisord.{name}" for name in ("executors.outpost", "recovery.ledger")),
+    *(f"supervisord.checkpoints.{name}" for name in ("backups", "custody", "inspect", "links", "rollback")),
     *(f"supervisord.runner.{name}" for name in ("control", "layout", "node", "processes")),
 )
 
@@ -49,8 +49,11 @@ def copy(folder: Path) -> None:
     site = site_folder(folder)
     shutil.rmtree(folder / "runtime", ignore_errors=True)
     shutil.copytree(Path(runner.__file__).parent, folder / "runtime" / "runner")
-    shutil.copytree(Path(probe.__file__).parent, site / "_trainmedic_probe")
-    (site / "_trainmedic_probe" / "sitecustomize.py").rename(site / "sitecustomize.py")
+    package = site / "_trainmedic_probe"
+    shutil.copytree(Path(probe.__file__).parent, package / "probe")
+    shutil.copytree(Path(protocol.__file__).parent, package / "protocol")
+    (package / "__init__.py").touch()
+    (package / "probe" / "sitecustomize.py").rename(site / "sitecustomize.py")
 
 
 def prepare(folder: Path, launch: dict[str, Any], settings: dict[str, Any], edits: dict[str, Any]) -> None:

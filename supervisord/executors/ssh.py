@@ -134,9 +134,8 @@ class Ssh(Executor):
     def on_disk(self, function: Callable[..., T], *args: Any) -> T:
         return self._links[0].call(function, *args)
 
-    def on_every_disk(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """In turn, as the disk may be one and the same."""
-        return [link.call(function, *args) for link in self._links]
+    def disks(self) -> list[Callable[..., Any]]:
+        return [link.call for link in self._links]
 
     def hosts_without(self, checkpoint: Checkpoint) -> list[str]:
         has_it = self._on_all(lambda link: link.call(inspect.is_whole, checkpoint))

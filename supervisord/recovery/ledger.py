@@ -11,12 +11,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from trainmedic.exporters.protocol.runs import Save
+
 if TYPE_CHECKING:
     from trainmedic.supervisord.watch.rank import Record
 
 HEALTHY, UNSTABLE, POISONED, PARTIAL, CORRUPT = "healthy", "unstable", "poisoned", "partial", "corrupt"
 # Best first: with optimizer state; weights with a step count; weights alone; what the user started from.
 KINDS = RESUMABLE, SNAPSHOT, WEIGHTS, INHERITED = "resumable", "snapshot", "weights", "inherited"
+# Roles of files that were written in a checkpoint's step, and are no part of it.
+SIDECAR, DATA = "sidecar", "data"
+_STEP_FOLDER = re.compile(r"(?:^|step|epoch|iter|checkpoint|ckpt|\bep)[\W_s]*\d+", re.IGNORECASE)
 
 
 class File(NamedTuple):
@@ -24,6 +29,8 @@ class File(NamedTuple):
     size: int
     mtime: int
     kept: str | None = None  # our link to it
+    role: str = ""
+    until: int | None = None  # the step at which the script removed it
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,22 @@ class Checkpoint:
     health: str
     files: tuple[File, ...]
     framework: str | None = None  # the library that the probe can tell to resume from it
+    run: str | None = None
+    save: Save | None = None
+    best_loss: float | None = None  # of the run until then
+
+    @property
+    def is_own(self) -> bool:
+        """The job wrote it, and was not started from it."""
+        return self.kind != INHERITED
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Checkpoint:
-        return cls(**{**values, "files": tuple(File(*file) for file in values["files"])})
+        save = Save(*values["save"]) if values.get("save") else None
+        return cls(**{**values, "files": tuple(File(*file) for file in values["files"]), "save": save})
 
 
 def of_best_kind(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
@@ -56,9 +72,26 @@ def is_under(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder + "/")
 
 
+def is_step_folder(folder: str) -> bool:
+    """Such as step_200 or checkpoint-30, and unlike exp1."""
+    return bool(_STEP_FOLDER.search(os.path.basename(folder)))
+
+
+def files_at(line: Sequence[Checkpoint], chosen: Checkpoint) -> list[File]:
+    """Each name that the run had saved by then and not removed, with its content of that step."""
+    earlier = [checkpoint for checkpoint in line if checkpoint.time < chosen.time]
+    newest = {file.path: file for checkpoint in (*earlier, chosen) for file in checkpoint.files if file.size >= 0}
+    return [
+        file
+        for file in newest.values()
+        if file.until is None or file.until > (chosen.step or 0) or file in chosen.files
+    ]
+
+
 def _replay(records: Iterable[Record]) -> list[Record]:
     """Each file by the name that it ended up with. One that was begun and never finished has no size."""
-    steps: dict[int, dict[str, Record]] = {}
+    steps: dict[tuple[str | None, int], dict[str, Record]] = {}
+    removed: dict[str | None, int] = {}
     files: dict[str, Record] = {}
     for record in records:
         if record["type"] == "renamed":
@@ -70,32 +103,59 @@ def _replay(records: Iterable[Record]) -> list[Record]:
                 if is_under(moved.get("unit", ""), old):
                     moved["unit"] = new + moved["unit"][len(old) :]
                 files[moved["path"]] = moved
+        elif record["type"] == "removed":
+            removed[record["kept"]] = record["step"]
         elif "path" in record:
-            files = steps.setdefault(record["step"], {})
+            files = steps.setdefault((record.get("run"), record["step"]), {})
             files.pop(record.get("unit", ""), None)
             if record["type"] == "saved" or record["path"] not in files:
-                files[record["path"]] = record
-    return [record for files in steps.values() for record in files.values()]
+                first = files.get(record["path"], {})  # only a step's first file comes with the fingerprint
+                files[record["path"]] = {**({"weights": first["weights"]} if "weights" in first else {}), **record}
+    return [
+        {**record, "until": removed.get(record.get("kept"))} for files in steps.values() for record in files.values()
+    ]
 
 
 def build(records: Iterable[Record], attempt: int, last_step: int | None, pattern: str | None) -> list[Checkpoint]:
-    by_step: dict[int, list[Record]] = collections.defaultdict(list)
+    """`last_step` is the newest run's."""
+    by_step: dict[tuple[str | None, int], list[Record]] = collections.defaultdict(list)
     for record in _replay(records):
-        by_step[record["step"]].append(record)
-    folders = collections.Counter(f for files in by_step.values() for f in {os.path.dirname(r["path"]) for r in files})
+        by_step[record.get("run"), record["step"]].append(record)
+    folders = collections.Counter(
+        f for files in by_step.values() for f in {os.path.dirname(r["path"]) for r in files if not _role(r)}
+    )
     found: list[Checkpoint] = []
-    for step, files in by_step.items():
+    for index, ((run, step), files) in enumerate(by_step.items(), 1):
         if checkpoint := _one(files, attempt, pattern, folders):
             # Killed between two of its files: no step followed, and it has fewer than any before it.
-            counts = [len(earlier.files) for earlier in found if earlier.kind == RESUMABLE] or [0]
-            cut_short = step >= (last_step or 0) and len(checkpoint.files) < min(counts) and not checkpoint.framework
+            is_last = index == len(by_step) and step >= (last_step or 0) and not checkpoint.framework
+            counts = [_count(c) for c in found if c.kind == RESUMABLE and c.run == run] if is_last else []
+            cut_short = _count(checkpoint) < min(counts, default=0)
             found.append(dataclasses.replace(checkpoint, health=PARTIAL) if cut_short else checkpoint)
     return sorted(found, key=lambda checkpoint: checkpoint.time)
 
 
+def _role(record: Record) -> str:
+    return SIDECAR if record.get("is_extra") else record["kind"] if record.get("kind") in (SIDECAR, DATA) else ""
+
+
+def _count(checkpoint: Checkpoint) -> int:
+    return sum(not file.role for file in checkpoint.files)
+
+
+def _save(done: list[Record]) -> Save | None:
+    """By the lowest rank that noted its weights."""
+    noted = min((record for record in done if record.get("weights")), key=lambda r: r["rank"], default=None)
+    if noted is None:
+        return None
+    counters = {name: n for r in done if r["rank"] == noted["rank"] for name, n in r.get("counters", {}).items()}
+    return Save(noted["step"], noted["rank"], noted["weights"], counters)
+
+
 def _one(files: list[Record], attempt: int, pattern: str | None, folders: dict[str, int]) -> Checkpoint | None:
     """The files of one step are one checkpoint."""
-    done, unfinished = [r for r in files if "size" in r], [r for r in files if "size" not in r]
+    done = [r for r in files if "size" in r and not _role(r)]
+    unfinished = [r for r in files if "size" not in r and not (done and _role(r))]
     matches = [unit for record in done if (unit := _glob_unit(record["path"], pattern))]
     main = next(filter(None, ([r for r in done if r["kind"] == kind] for kind in KINDS)), [])
     if not (main or matches or unfinished):
@@ -116,12 +176,18 @@ def _one(files: list[Record], attempt: int, pattern: str | None, folders: dict[s
     return Checkpoint(
         path,
         files[0]["step"],
-        min(record["time"] for record in files),
+        min(record["time"] for record in done + unfinished),
         attempt,
         RESUMABLE if matches and kind != INHERITED else kind,
         PARTIAL if unfinished else health,
-        tuple(File(r["path"], r.get("size", -1), r.get("mtime", -1), r.get("kept")) for r in files),
+        tuple(
+            File(r["path"], r.get("size", -1), r.get("mtime", -1), r.get("kept"), _role(r) if done else "", r["until"])
+            for r in files
+        ),
         framework,
+        files[0].get("run"),
+        _save(done),
+        next((record.get("best_loss") for record in done), None),
     )
 
 
@@ -150,6 +216,14 @@ def mark_proven(checkpoints: Sequence[Checkpoint], safe_step: float) -> list[Che
     """One that was written during a spike is sound if training calmed down again afterwards."""
     return [
         dataclasses.replace(c, health=HEALTHY) if c.health == UNSTABLE and (c.step or 0) <= safe_step else c
+        for c in checkpoints
+    ]
+
+
+def mark_worse(checkpoints: Sequence[Checkpoint], since: int) -> list[Checkpoint]:
+    """Those that were written once the loss had begun to lose what it had gained."""
+    return [
+        dataclasses.replace(c, health=UNSTABLE) if c.health == HEALTHY and c.is_own and (c.step or 0) >= since else c
         for c in checkpoints
     ]
 

@@ -1,14 +1,16 @@
 """Restart or stop, and why."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmedic.supervisord.recovery import ledger, remedies, resume
+from trainmedic.supervisord.masking import mask
+from trainmedic.supervisord.recovery import isolation, ledger, lineage, remedies, resume
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.recovery.remedies import Remedy
 from trainmedic.supervisord.recovery.rules import RESTART, STOP, STOPS
 from trainmedic.supervisord.recovery.situation import CannotError, Decision, Past, Situation
-from trainmedic.supervisord.text import Text, duration, join
+from trainmedic.supervisord.text import Text, duration, join, printable
 
 FINISHED = Text("The job finished.", "任务已完成。")
 _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
@@ -41,8 +43,16 @@ def _why_not(category: str) -> Text:
 
 def _next_plan(situation: Situation) -> Plan:
     plan, outcome = situation.last.plan.carried_over(), situation.last.outcome
-    first_loss = outcome.first_loss if plan.first_loss is None else plan.first_loss
-    return replace(plan, script=outcome.script or plan.script, first_loss=first_loss)
+    script, first_loss = outcome.script, outcome.first_loss
+    if run := lineage.failed(situation.attempts):
+        runs = [each for past in situation.attempts for each in past.outcome.runs]
+        repeated = {each.script for each in runs if each.is_repeated}
+        once = {os.path.basename(r.script): r.program.partition("-")[0] for r in runs if r.script not in repeated}
+        plan = replace(plan.for_run(run.id), programs=once, is_one_of_several=bool(repeated))
+        script, first_loss = run.script, run.first_loss
+    return replace(
+        plan, script=script or plan.script, first_loss=first_loss if plan.first_loss is None else plan.first_loss
+    )
 
 
 def _restart(situation: Situation, category: str) -> Decision:
@@ -94,6 +104,7 @@ def by_hand(situation: Situation, lr_scale: float | None, from_scratch: bool) ->
 
 
 def _decision(situation: Situation, remedy: Remedy, delay: float) -> Decision:
+    isolation.check(situation, remedy.plan, remedy.changes)
     checkpoint = remedy.plan.checkpoint
     if checkpoint and checkpoint.step:
         start = Text(
@@ -108,7 +119,19 @@ def _decision(situation: Situation, remedy: Remedy, delay: float) -> Decision:
     when = Text(f" in {duration(delay)}", f"{duration(delay)} 后") if delay else Text()
     words = remedy.words or Text("the same settings", "设置不变")
     reason = Text(f"Restarting{when.en} {start.en} with {words.en}.", f"{when.zh}{start.zh}重启，{words.zh}。")
-    return Decision(RESTART, reason, remedy.plan, remedy.changes, delay)
+    return Decision(RESTART, join([reason, _of_other_runs(situation)]), remedy.plan, remedy.changes, delay)
+
+
+def _of_other_runs(situation: Situation) -> Text:
+    run = lineage.failed(situation.attempts)
+    if not run or not lineage.others(situation.attempts, run.id):
+        return Text()
+    name = printable(mask(run.name))
+    return Text(
+        f"That is for the run `{name}` alone. The others start as the command starts them, "
+        "and what they replace is kept.",
+        f"这只针对训练 `{name}`。其他训练按原命令启动，被它们替换的文件会保留。",
+    )
 
 
 def _saved_new_work(attempts: Sequence[Past], index: int) -> bool:
@@ -119,9 +142,10 @@ def _saved_new_work(attempts: Sequence[Past], index: int) -> bool:
         for checkpoint in past.checkpoints
         if checkpoint.health == ledger.HEALTHY and checkpoint.kind != ledger.INHERITED
     ]
-    earlier = [c.step for before in attempts[:index] for c in before.checkpoints if c.health == ledger.HEALTHY]
-    best = max((step for step in earlier if step is not None), default=-1)
-    return any(checkpoint.step is None or checkpoint.step > best for checkpoint in healthy)
+    best: dict[str | None, int] = {}
+    for c in (c for before in attempts[:index] for c in before.checkpoints if c.health == ledger.HEALTHY):
+        best[c.run] = max(best.get(c.run, -1), c.step or 0)
+    return any(c.step is None or c.step > best.get(c.run, best.get(None, -1)) for c in healthy)
 
 
 def restarts_spent(attempts: Sequence[Past]) -> int:
@@ -137,7 +161,9 @@ def _is_repeat(attempts: Sequence[Past]) -> bool:
     if len(attempts) < 2 or attempts[-1].plan.by_hand or attempts[-1].outcome.facts.get("by_slurm"):
         return False
     before, last = attempts[-2].outcome, attempts[-1].outcome
-    if last.last_step is None or before.last_step is None:
+    if last.runs and before.runs and last.runs[-1].id not in {run.id for run in before.runs}:
+        went_further = True
+    elif last.last_step is None or before.last_step is None:
         went_further = last.last_step is not None or last.seconds >= _STEADY_SECONDS
     else:
         went_further = last.last_step > before.last_step + 1  # a rank may or may not report its dying step

@@ -58,13 +58,22 @@ def _divergence(situation: Situation, plan: Plan) -> Remedy:
     if last.outcome.facts.get("outlier"):  # one rank's data or device, which a lower rate would only hide
         return Remedy(plan)
     repeats = [past.outcome.facts for past in situation.attempts[-3:]]
-    at_once = step is not None and step == last.outcome.first_step and not (last.plan.checkpoint or last.checkpoints)
+    at_once = (
+        step is not None
+        and step == last.outcome.first_step
+        and not (last.plan.checkpoint or plan.checkpoint or plan.set_aside)
+    )
     if at_once or (len(repeats) == 3 and all(f.get("sudden") and f.get("bad_step") == step for f in repeats)):
         raise CannotError(
             f"The NaN comes at step {step} whatever the learning rate. Look at that step's data, or at fp16 overflow.",
             f"无论学习率多少，NaN 都出现在第 {step} 步。请检查该步的数据，或是否存在 fp16 溢出。",
         )
-    if plan.lr_scale != 1 and last.outcome.last_step is not None and "lr_scale" not in last.outcome.applied:
+    if (
+        plan.lr_scale != 1
+        and plan.run in (None, last.plan.run or plan.run)
+        and last.outcome.last_step is not None
+        and "lr_scale" not in last.outcome.applied
+    ):
         raise CannotError(
             "The probe never saw the lower learning rate in force, so lowering it again would change nothing.",
             "探针没有看到更低的学习率生效，再次调低也不会有效果。",

@@ -1,34 +1,42 @@
 """Choosing the checkpoint to go on from, and how the script is told."""
 
+import collections
 import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmedic.supervisord.recovery import ledger
+from trainmedic.exporters.protocol.runs import EVERY_RUN, ResumeOrder
+from trainmedic.supervisord.recovery import ledger, lineage
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan, reaches_script
-from trainmedic.supervisord.recovery.situation import CannotError, Situation
+from trainmedic.supervisord.recovery.situation import CannotError, Past, Situation
 from trainmedic.supervisord.text import Text
+
+_MOST_SAVES = 32
+
+
+def _run_id(situation: Situation) -> str | None:
+    return run.id if (run := lineage.failed(situation.attempts)) else None
 
 
 def _written(situation: Situation) -> list[Checkpoint]:
-    return [
-        checkpoint
-        for past in situation.attempts
-        for checkpoint in past.checkpoints
-        if checkpoint.kind != ledger.INHERITED
-    ]
+    return [checkpoint for checkpoint in lineage.written(situation.attempts, _run_id(situation)) if checkpoint.is_own]
 
 
 def _line(situation: Situation) -> list[Checkpoint]:
-    """The checkpoints that the last attempt descends from or wrote, oldest first."""
-    line: list[Checkpoint] = []
-    for past in situation.attempts:
-        start = past.plan.checkpoint
-        line = [checkpoint for checkpoint in line if start and checkpoint.time <= start.time]
-        line += past.checkpoints
-    return line
+    return lineage.line(situation.attempts, _run_id(situation))
+
+
+def _goes_back(situation: Situation) -> bool:
+    """A job that ended ruined is restarted only to undo that."""
+    run, category = lineage.failed(situation.attempts), situation.last.outcome.category
+    is_severe = bool(run and run.worse and run.worse.is_severe)
+    return (
+        category == "divergence"
+        or (category == "success" and bool(run and run.is_ruined))
+        or (category is None and is_severe)
+    )
 
 
 def _candidates(situation: Situation) -> list[Checkpoint]:
@@ -39,8 +47,8 @@ def _candidates(situation: Situation) -> list[Checkpoint]:
 
 
 def choose(situation: Situation) -> Checkpoint | None:
-    candidates, last = _candidates(situation), situation.last
-    if last.outcome.category == "divergence":
+    candidates = _candidates(situation)
+    if _goes_back(situation):
         candidates = [checkpoint for checkpoint in candidates if checkpoint.health == ledger.HEALTHY]
         # Twice from one checkpoint with no calm stretch to show for it: the trouble is older than it.
         tries = [past.plan.checkpoint for past in situation.attempts[-2:] if past.outcome.category == "divergence"]
@@ -101,9 +109,9 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
             "如确需重来，请用 `trainmedic restart JOB --from-scratch`。",
         )
     bad = (ledger.POISONED, ledger.PARTIAL, ledger.CORRUPT)
-    diverged = situation.last.outcome.category == "divergence"
+    diverged = _goes_back(situation)
     later = [c for c in _line(situation) if (chosen is None or c.time > chosen.time) and (diverged or c.health in bad)]
-    plan = replace(plan, checkpoint=chosen, set_aside=paths_of(later, chosen))
+    plan = replace(plan, checkpoint=chosen, set_aside=paths_of(later, chosen, _line(situation)))
     if chosen is None:
         return replace(plan, resume_arguments=_arguments(spec.resume_with, None) if situation.unseen else [])
     if chosen.kind == ledger.INHERITED:  # back in its place, the user's own command finds it
@@ -112,11 +120,17 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
     return replace(plan, resume_arguments=_arguments(spec.resume_with, chosen), resume_in_framework=in_framework)
 
 
-def paths_of(checkpoints: list[Checkpoint], keeping: Checkpoint | None) -> list[str]:
+def paths_of(checkpoints: list[Checkpoint], keeping: Checkpoint | None, line: Sequence[Checkpoint]) -> list[str]:
+    """Of the other files of a checkpoint's step, only those that are plainly written with each checkpoint."""
+    times_written = collections.Counter(file.path for checkpoint in line for file in checkpoint.files)
     paths = []
     for checkpoint in checkpoints:
-        inside = [file.path for file in checkpoint.files if ledger.is_under(file.path, checkpoint.path)]
-        paths += [checkpoint.path, *(file.path for file in checkpoint.files if file.path not in inside)]
+        stem = os.path.splitext(checkpoint.path)[0]
+        paths.append(checkpoint.path)
+        for file in checkpoint.files:
+            goes_with_it = times_written[file.path] > 1 or os.path.splitext(file.path)[0] == stem
+            is_part = not file.role or goes_with_it or ledger.is_step_folder(os.path.dirname(file.path))
+            paths += [file.path] * (is_part and not ledger.is_under(file.path, checkpoint.path))
     needed = [file.path for file in keeping.files] if keeping else []
     return [path for path in dict.fromkeys(paths) if not any(ledger.is_under(file, path) for file in needed)]
 
@@ -137,4 +151,26 @@ def _arguments(template: str | None, checkpoint: Checkpoint | None) -> list[str]
 
 
 def plan_fresh_start(situation: Situation, plan: Plan) -> Plan:
-    return replace(plan, set_aside=paths_of([c for c in _line(situation) if c.kind != ledger.INHERITED], None))
+    return replace(plan, set_aside=paths_of([c for c in _line(situation) if c.is_own], None, _line(situation)))
+
+
+def order_for(plan: Plan, attempts: Sequence[Past]) -> ResumeOrder | None:
+    """What the probe needs to prove the resume."""
+    if not (chosen := plan.checkpoint) or not chosen.is_own:
+        return None
+    was_told = bool(plan.resume_arguments or plan.resume_in_framework)
+    earlier = [c for c in lineage.line(attempts, plan.run) if c.time < chosen.time and c.run == chosen.run]
+    saves = [c.save for c in (chosen, *earlier[::-1][: 0 if was_told else _MOST_SAVES]) if c.save and chosen.save]
+    run = lineage.first_sighting(attempts, chosen.run or plan.run)
+    return ResumeOrder(
+        chosen.run or plan.run or EVERY_RUN,
+        chosen.path,
+        chosen.step,
+        was_told,
+        plan.resume_in_framework,
+        [file.size for file in chosen.files if not file.role][:_MOST_SAVES],
+        saves,
+        run.origin if run else None,
+        run.place if run else "",
+        any(each.is_trial for past in attempts for each in past.outcome.runs if each.id == plan.run),
+    )

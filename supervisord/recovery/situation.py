@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from trainmedic.supervisord.model.run import Run
 from trainmedic.supervisord.recovery.knobs import Knob
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan
@@ -37,6 +38,13 @@ class Outcome:
     was_warm: bool = False
     hosts: list[str] = field(default_factory=list)  # of a cluster job
     host: str | None = None  # at fault
+    runs: list[Run] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)  # files of any kind, as far as the probe saw
+    kept: dict[str, str] = field(default_factory=dict)  # a file that it replaced -> where the old content is
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any] | None) -> "Outcome":
+        return cls(**{**(values or {}), "runs": [Run.from_json(run) for run in (values or {}).get("runs", ())]})
 
     @property
     def faulty_device(self) -> str | None:
@@ -90,6 +98,7 @@ class Decision:
     changes: tuple[Change, ...] = ()
     delay: float = 0.0
     gave_up: bool = False  # a cause that restarts can cure, but not this time
+    caveats: tuple[Text, ...] = ()  # of a success
 
     def to_json(self, language: str) -> dict[str, Any]:
         checkpoint = self.plan.checkpoint if self.plan else None
@@ -99,6 +108,7 @@ class Decision:
             "changes": [change._asdict() for change in self.changes],
             "checkpoint": checkpoint.path if checkpoint else None,
             "delay_seconds": self.delay,
+            "caveats": [caveat.get(language) for caveat in self.caveats],
         }
 
 

@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 
 from trainmedic.supervisord.watch.observation import Observation
-from trainmedic.supervisord.watch.rank import Rank, Record
-
-_POISONED_STEPS = 5  # in a row whose non-finite gradients reached the weights
-_BAD_STEPS = 50  # in a row with a non-finite loss or norm, even if each was skipped
-_BLOWN_STEPS = 20
+from trainmedic.supervisord.watch.rank import Rank
+from trainmedic.supervisord.watch.runs import has_diverged
 
 
 @dataclass(frozen=True)
@@ -23,19 +20,9 @@ def _of(rank: Rank, certain: bool) -> Divergence:
     return Divergence(rank, certain, last.get("bad_since"), last.get("sudden", False))
 
 
-def _has_blown_up(last: Record) -> bool:
-    return bool(last.get("blown", 0) >= _BLOWN_STEPS or last.get("wrecked"))
-
-
 def while_running(seen: Observation) -> Divergence | None:
-    """Only what no healthy job does: this stops the job."""
-    for rank in seen.stepping:
-        last, was_finite = rank.last, bool(rank.last_finite)
-        # Progress lines and skipped steps are weaker evidence: they count only after a finite start.
-        poisoned = last.get("poisoned", 0) >= _POISONED_STEPS and (was_finite or seen.has_probe_steps)
-        if poisoned or (was_finite and last.get("bad", 0) >= _BAD_STEPS) or _has_blown_up(last):
-            return _of(rank, certain=True)
-    return None
+    found = (rank for rank in seen.stepping if has_diverged(rank.last, bool(rank.last_finite), seen.has_probe_steps))
+    return next((_of(rank, certain=True) for rank in found), None)
 
 
 def at_exit(seen: Observation, failed: bool) -> Divergence | None:
@@ -61,4 +48,6 @@ def last_safe(seen: Observation) -> tuple[float, float]:
     ranks = seen.stepping
     steps = [-1 if rank.last["safe"] is None else rank.last["safe"] for rank in ranks]
     times = [rank.last["safe_time"] or rank.since for rank in ranks]
-    return min(steps, default=-1), min(times, default=0.0)
+    # The gradients of a ruined model can be calm.
+    steps += [worse["since"] - 1 for rank in ranks if (worse := rank.last.get("worse")) and worse["is_severe"]]
+    return min(steps, default=-1), min(times, default=0.0) if len(steps) == len(ranks) else 0.0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from trainmedic.supervisord.masking import mask
+from trainmedic.supervisord.model.run import RunState
 from trainmedic.supervisord.recovery import knobs
 from trainmedic.supervisord.recovery.plan import Plan
 from trainmedic.supervisord.recovery.situation import Outcome
@@ -10,6 +11,7 @@ from trainmedic.supervisord.text import Text, printable
 from trainmedic.supervisord.watch import peers, stacks, stall
 from trainmedic.supervisord.watch.finding import Finding
 from trainmedic.supervisord.watch.observation import MOST_RANKS, Observation
+from trainmedic.supervisord.watch.rank import Rank
 from trainmedic.supervisord.watch.rhythm import Rhythm
 
 _RECOVERY_STEPS = 10
@@ -46,7 +48,7 @@ def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
                 "脚本可能按 batch size 做了缩放。",
             )
             yield Finding("built", "learning_rate_scaled", summary)
-    has_run = any(rank.last["step"] != rank.first["step"] for rank in seen.stepping)
+    has_run = any(rank.last["step"] != rank.first["step"] for rank in _training(seen, plan))
     if plan.lr_scale != 1 and has_run and "lr_scale" not in seen.applied and (seen.has_probe_steps or seconds > 10):
         summary = Text(
             "The lower learning rate is not in force: the probe cannot reach this job's optimizer.",
@@ -55,9 +57,14 @@ def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
         yield Finding("lr", "adjustment_not_applied", summary, alerts=True)
 
 
+def _training(seen: Observation, plan: Plan) -> list[Rank]:
+    """The ranks that have come to the run that the attempt is for."""
+    return [rank for rank in seen.stepping if plan.run in (None, rank.last.get("run", plan.run))]
+
+
 def _unstable(seen: Observation) -> Iterator[Finding]:
     warning = next((rank.climb.warning for rank in seen.stepping if rank.climb.warning), None)
-    if warning and not peers.outlier(seen):
+    if warning and not peers.outlier(seen) and not any(run.is_trial for run in seen.runs.all()):
         key, name = ("loss", Text("loss", "损失")) if "loss" in warning else ("norm", Text("gradient norm", "梯度范数"))
         was, now, since, step = warning["calm"][key], warning[key], warning["calm"]["step"], warning["step"]
         summary = Text(
@@ -80,11 +87,15 @@ def stall_now(seen: Observation, rhythm: Rhythm) -> Finding:
     )
 
 
-def has_recovered(seen: Observation, previous: Outcome, seconds: float) -> bool:
+def has_recovered(seen: Observation, plan: Plan, previous: Outcome, seconds: float) -> bool:
     """Training calmly beyond the step at which the last attempt failed."""
     ranks, step = seen.stepping, seen.step
     if step is None:
         return seconds > _RECOVERY_SECONDS and not seen.ranks
+    if not _training(seen, plan):
+        return any(
+            run.id == plan.run and run.state == RunState.FINISHED and not run.has_diverged for run in seen.runs.all()
+        )
     first = min(rank.first["step"] or 0 for rank in ranks)
     failed_at = max(previous.facts.get("bad_step") or previous.last_step or 0, first)
     # At half the rate, the same instability takes longer to show.

@@ -7,8 +7,11 @@ import re
 from trainmedic.exporters import progress
 from trainmedic.exporters.devices import Device
 from trainmedic.exporters.probe.health import Health
+from trainmedic.exporters.protocol import runs as protocol
+from trainmedic.supervisord.watch.command import Command
 from trainmedic.supervisord.watch.network import Network
 from trainmedic.supervisord.watch.rank import Rank, Record
+from trainmedic.supervisord.watch.runs import Curve, Point, RunLog
 from trainmedic.supervisord.watch.series import Supply
 
 _MOST_FILE_RECORDS = 20_000
@@ -18,7 +21,8 @@ _BAR = re.compile(r"\| +(\d{1,12})/(\d{1,12}) \[")
 
 
 class Observation:
-    def __init__(self) -> None:
+    def __init__(self, command: Command | None = None) -> None:
+        self.runs = RunLog(command or Command())
         self.ranks: dict[int, Rank] = {}
         self.files: collections.deque[Record] = collections.deque(maxlen=_MOST_FILE_RECORDS)
         self.faults: dict[str, str] = {}
@@ -43,7 +47,7 @@ class Observation:
         self._printed = Health()
         self._printed_loss = 0.0
         self._partial_line = ""
-        self._curve: list[tuple[int, float | None, float | None]] = []
+        self._curve = Curve()  # of rank 0, where no run is known
         self._shards: dict[int, dict[int, float]] = {}
 
     @property
@@ -61,6 +65,8 @@ class Observation:
     def add(self, record: Record) -> None:
         kind = record.get("type")
         if kind == "step" and record.get("rank") is not None:
+            if "run" in record:
+                self.runs.add_step(record)
             if rank := self._rank(record):
                 self._add_to_rank(rank, record)
         elif kind == "pulse":
@@ -70,9 +76,11 @@ class Observation:
             self.reports += 1
         elif kind == "devices":
             self.devices[record["node"]] = record["time"], [Device.from_json(row) for row in record["devices"]]
-        elif kind in ("saving", "saved", "renamed"):
+        elif kind in ("saving", "saved", "renamed", "removed"):
             self.files.append(record)
             self.saves += 1
+        elif kind in protocol.KINDS:
+            self.runs.add(record)
         elif kind == "joining" and record["what"] not in self._joined:
             self.joining.setdefault(record["what"], {})[record["host"], record["pid"]] = record
         elif kind == "joined":
@@ -151,6 +159,8 @@ class Observation:
                 for other in self.ranks.values():
                     other.first, other.last, other.values = {}, {}, {}
             self.has_probe_steps = True
+            if rank.last and rank.last.get("run") != record.get("run"):
+                rank = self.ranks[rank.number] = rank.for_next_run(record["time"])
             rank.add_step(record)
             self._add_to_curve(rank)
             if rank.exit and record["time"] > rank.exit["time"]:  # the script caught its own sys.exit
@@ -173,17 +183,15 @@ class Observation:
             rank.epochs.append(record)
 
     def _add_to_curve(self, rank: Rank) -> None:
-        """Rank 0's history: its newest steps, and the rest evenly thinned. It ends a few steps into a run of NaNs."""
-        last = rank.last
-        if rank.number == 0 and last["step"] is not None and last.get("bad", 0) < 5:
-            if len(self._curve) >= 900:
-                older = sorted(self._curve[:-200], key=lambda point: -point[0])
-                stride = 1 << ((older[0][0] - older[-1][0]) // 500).bit_length()
-                self._curve[:-200] = reversed({point[0] // stride: point for point in older}.values())
-            self._curve.append((last["step"], last.get("loss"), last.get("grad_norm")))
+        if rank.number == 0 and "run" not in rank.last:
+            self._curve.add(rank.last)
 
-    def curve(self) -> list[tuple[int, float | None, float | None]]:
-        return sorted(self._curve, key=lambda point: point[0])
+    def curves(self) -> dict[str | None, list[Point]]:
+        """Rank 0's history, by run."""
+        return self.runs.curves() or {None: self._curve.points()}
+
+    def curve(self) -> list[Point]:
+        return list(self.curves().values())[-1]
 
     def _add_shard(self, record: Record) -> None:
         """Sharded ranks each know a part of the norm. It exists once all of them have reported that step."""

@@ -38,6 +38,10 @@ class Rank:
     _spent: float = 0.0
     _peaks: dict[int, dict[str, float]] = field(default_factory=dict)
 
+    def for_next_run(self, time: float) -> "Rank":
+        """The same process, with none of the last model's history."""
+        return Rank(self.number, self.pid, time, self.hello, self.device, self.exit, times=self.times)
+
     def add_step(self, record: Record) -> None:
         self.first, self.last = self.first or record, record
         if "excursion" not in record:

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+from trainmedic.exporters.protocol.runs import Proof
+from trainmedic.supervisord.diagnosis import resuming
 from trainmedic.supervisord.diagnosis.attempt import of_divergence
 from trainmedic.supervisord.diagnosis.model import Diagnosis, quote
 from trainmedic.supervisord.diagnosis.phrasing import plain
@@ -18,18 +20,32 @@ DIVERGENCE, HANG, NOT_RESUMED = "divergence", "hang", "launch_config"  # each is
 
 
 def reason_to_stop(
-    seen: Observation, rhythm: Rhythm, hang_timeout: float | None, must_read: Checkpoint | None
+    seen: Observation, rhythm: Rhythm, hang_timeout: float | None, checkpoint: Checkpoint | None, was_told: bool
 ) -> dict[str, Any] | None:
-    if divergence.while_running(seen):
+    if refusal := refusal_of(seen, checkpoint):
+        return refusal
+    if (diverged := divergence.while_running(seen)) and not is_trial(seen, diverged.rank.last.get("run")):
         return {"reason": DIVERGENCE}
     if stall.is_hung(seen, rhythm, hang_timeout):
         found = stall.explain(seen, rhythm)
         return {"reason": HANG, **found._asdict(), "summary": dataclasses.asdict(found.summary)}
-    # One rank may read it for all, so every rank must say that it did not.
+    # From a probe that takes no fingerprints. One rank may read it for all, so every rank must say that it did not.
     unread = sum(rank.skipped_resume for rank in list(seen.ranks.values())) == seen.world_size > 0
-    if must_read and unread and "resume" not in seen.applied and "checkpoints" not in seen.faults:
-        return {"reason": NOT_RESUMED, "checkpoint": must_read.path}
+    must_read = was_told and "resume" not in seen.applied and "checkpoints" not in seen.faults
+    if checkpoint and checkpoint.step is not None and must_read and unread:
+        return {"reason": NOT_RESUMED, "checkpoint": checkpoint.path}
     return None
+
+
+def is_trial(seen: Observation, run: str | None) -> bool:
+    """Its program may go on to another run, which a stop would prevent."""
+    return any(each.id == run and each.is_one_of_several for each in seen.runs.all())
+
+
+def refusal_of(seen: Observation, checkpoint: Checkpoint | None) -> dict[str, Any] | None:
+    """The probe holds a process that has not resumed, and waits to be stopped."""
+    proof = next((proof for proof in list(seen.runs.proofs.values()) if proof.is_refusal), None)
+    return {"reason": NOT_RESUMED, "checkpoint": checkpoint.path, "proof": proof} if proof and checkpoint else None
 
 
 def diagnosis_of(stop: dict[str, Any], seen: Observation) -> Diagnosis | None:
@@ -42,14 +58,5 @@ def diagnosis_of(stop: dict[str, Any], seen: Observation) -> Diagnosis | None:
         found = {"rank": stop.get("rank"), "host": stop.get("host"), "evidence": evidence}
         return plain(stop.get("category", HANG), "medium", Text(**stop.get("summary", {})), **found)
     if stop["reason"] == NOT_RESUMED:
-        summary = Text(
-            f"The script began to train without reading {stop['checkpoint']}, so it was stopped before it "
-            "could overwrite its checkpoints.",
-            f"脚本没有读取 {stop['checkpoint']} 就开始了训练，为避免覆盖检查点已将其停止。",
-        )
-        advice = Text(
-            "Give the arguments that make it resume: trainmedic restart JOB --resume-with '...'",
-            "请提供正确的续训参数：trainmedic restart JOB --resume-with '...'",
-        )
-        return plain("launch_config", "high", summary, advice=(advice,))
+        return resuming.of_refusal(Proof(stop.get("proof", Proof.NOT_RESUMED)), stop["checkpoint"])
     return None

@@ -61,7 +61,7 @@ def test_a_python_that_does_not_train_is_left_as_it_was(tmp_path):
 def test_a_full_pipe_costs_records_and_never_blocks(tmp_path):
     script = """
 import os, torch
-from _trainmedic_probe.channel import channel
+from _trainmedic_probe.probe.channel import channel
 unread, channel._file = os.pipe2(os.O_NONBLOCK)
 weight = torch.nn.Parameter(torch.ones(2))
 optimizer = torch.optim.SGD([weight], lr=0.1)

@@ -42,7 +42,7 @@ for save in (
 
 def test_each_way_of_saving(tmp_path):
     records, _ = probed(tmp_path, [sys.executable, "-c", SCRIPT])
-    found = ledger.build([r for r in records if r["type"] in ("saving", "saved", "renamed")], 1, 9, None)
+    found = ledger.build([r for r in records if r["type"] in ("saving", "saved", "renamed", "removed")], 1, 9, None)
     assert [(c.step, os.path.basename(c.path), c.kind, len(c.files)) for c in found] == [
         (2, "export.safetensors", "weights", 1),
         (3, "best.pt", "snapshot", 1),

@@ -15,7 +15,7 @@ import sqlalchemy
 
 from trainmedic.alerts import delivery
 from trainmedic.supervisord.agent import daemon
-from trainmedic.supervisord.checkpoints import shelf
+from trainmedic.supervisord.checkpoints import custody, links
 from trainmedic.supervisord.diagnosis import catalog
 from trainmedic.supervisord.executors import runtime
 from trainmedic.supervisord.home import Home
@@ -58,7 +58,8 @@ def writes(_, connection):
 
 watch(sqlalchemy.engine.default.DefaultDialect, "do_commit", writes)
 watch(control, "ensure_runner", lambda folder: not layout.read_journal(folder))
-for module, names in ((runtime, ("copy", "prepare", "release")), (shelf, ("arrange", "tidy")), (delivery, ("send",))):
+watch(custody, "_make")
+for module, names in ((runtime, ("copy", "prepare", "release")), (links, ("tidy",)), (delivery, ("send",))):
     for each in names:
         watch(module, each)
 watch(layout, "order_to_stop")

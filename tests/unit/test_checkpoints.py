@@ -6,9 +6,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from trainmedic.supervisord.checkpoints import inspect, shelf
+from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.recovery import ledger
-from trainmedic.supervisord.recovery.plan import Plan
 
 
 @pytest.mark.parametrize(("name", "save"), [("a.pt", torch.save), ("a.safetensors", safetensors.torch.save_file)])
@@ -42,23 +41,3 @@ def test_copies_are_one_checkpoint_and_saved_tensors_are_none():
     records = [record(f"/run1/{name}", 5) for name in ("best.pt", "last.pt", "step5.pt")]
     found = ledger.build([*records, record("/run1/features.pt", 6, "companion")], 1, 9, None)
     assert [checkpoint.path for checkpoint in found] == ["/run1/step5.pt"]
-
-
-def test_arranging_twice_loses_nothing_and_repoints_latest(tmp_path):
-    folder = tmp_path / "ckpt"
-    folder.mkdir()
-    for name, text in (("step1.bin", "good"), ("step2.bin", "bad"), ("latest", "step2.bin")):
-        (folder / name).write_text(text)
-    (folder / "newest").symlink_to("step2.bin")
-    (good,) = inspect.by_glob(f"{folder}/step1*", 1, {}, [])
-    os.link(folder / "step1.bin", tmp_path / "kept")
-    good = ledger.Checkpoint.from_json({**good.to_json(), "files": [(*good.files[0][:3], str(tmp_path / "kept"))]})
-    (folder / "step1.bin").unlink()
-    for _ in range(2):
-        shelf.arrange(Plan(checkpoint=good, set_aside=[str(folder / "step2.bin")]), str(tmp_path), "job")
-    assert {p.name: p.read_text() for p in folder.iterdir()} == {
-        "step1.bin": "good",
-        "latest": "step1.bin",
-        "newest": "good",
-    }
-    assert [path.read_text() for path in tmp_path.rglob("step2.bin")] == ["bad"]

@@ -1,0 +1,92 @@
+"""Judging a run's loss against its own best level and noise.
+
+With clipping and Adam a blow-up stays finite, and its gradients can look calm. The loss still shows it.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+from typing import Any
+
+_BLOCK = 10  # steps, of which the median is a level
+_NOISE = 3.0  # a level is worse only by this many times the noise
+_FAR_ABOVE, _FAR_BLOCKS = 10.0, 20  # times the first loss, for this long
+
+
+class LossLevel:
+    def __init__(self, first: float | None, best: float | None) -> None:
+        self.is_judged = True
+        self.first, self.best = first, best
+        self.good: int | None = None  # the last step that is known to be at the best level
+        self.worse_since: int | None = None
+        self.is_severe = False  # too much, or too clearly the rate's doing, for a new stage or a harder lesson
+        self.is_hopeless = False
+        self._block: list[float] = []
+        self._levels: collections.deque[float] = collections.deque(maxlen=_FAR_BLOCKS)
+        self._noise: float | None = None
+        self._peak = self._rate_when_good = self._top_rate = self._early_rate = 0.0
+        self._block_began = self._began = 0
+        self._is_rates_doing = False
+
+    def add(self, step: int, loss: float, rate: float | None) -> None:
+        if self.first is None:
+            self.first = loss
+        if loss < 0:  # a reward or a likelihood: ratios of it mean nothing
+            self.is_judged = False
+        if not self._block:
+            self._block_began, self._began = step, self._began or step
+        self._block.append(loss)
+        if len(self._block) == _BLOCK:
+            block, self._block = self._block, []
+            if self.is_judged:
+                self._add_block(block, rate or 0.0)
+
+    def _add_block(self, block: list[float], rate: float) -> None:
+        level, levels = sorted(block)[_BLOCK // 2], self._levels
+        jitter = sorted(abs(a - b) for a, b in zip(block, block[1:]))[_BLOCK // 2]
+        swing = max(jitter, level - levels[-1] if levels else 0.0)
+        levels.append(level)
+        first = self.first or 0.0
+        best = self.best = min(level, first if self.best is None else self.best)
+        noise = min(jitter, first / 4) if self._noise is None else self._noise
+        gain, excess = first - best, level - best
+        margin = max(2 * noise, 0.1 * gain) / (1 if self.worse_since is None else 2)
+        if excess <= margin and not (level > 10 * best and self._has_lost(level, first, best) and excess > 2 * noise):
+            self._noise = noise + 0.2 * (swing - noise)
+            # A block ends with weights that no loss has tested yet.
+            self.good, self._rate_when_good = self._block_began - 1, min(rate, self._early_rate or rate)
+            self._early_rate, self.worse_since, self._peak, self._top_rate = rate, None, 0.0, 0.0
+            self.is_severe = self.is_hopeless = self._is_rates_doing = False
+            return
+        self._peak, self._top_rate = max(self._peak, level), max(self._top_rate, rate)
+        lately = min(list(levels)[-2:])
+        if self.worse_since is None and lately - best > _NOISE * noise and self._has_lost(lately, first, best):
+            self.worse_since = self._began if self.good is None else self.good + 1
+            self._is_rates_doing = self._top_rate > 1.1 * self._rate_when_good > 0
+        if self.worse_since is not None:
+            is_far = self._peak > 2 * first
+            self.is_severe = is_far or (self._is_rates_doing and self._top_rate > 3 * self._rate_when_good)
+            self.is_hopeless = self._is_rates_doing and self._stays_far_above(first)
+
+    def _has_lost(self, level: float, first: float, best: float) -> bool:
+        """Half of what it had gained; or, where it gained little, half as much again as it ever had."""
+        if first - best < 0.15 * first:
+            return level > 1.5 * first
+        in_ratio = best > 0 and level > max(10 * best, math.sqrt(first * best), first / 50)
+        return level - best > (first - best) / 2 or in_ratio
+
+    def _stays_far_above(self, first: float) -> bool:
+        levels, half = list(self._levels), _FAR_BLOCKS // 2
+        if len(levels) < _FAR_BLOCKS or min(levels) < _FAR_ABOVE * first:
+            return False
+        return sorted(levels[half:])[half // 2] > 0.9 * sorted(levels[:half])[half // 2]
+
+    def report(self) -> dict[str, Any]:
+        """Fields of a step record."""
+        if not self.is_judged or self.worse_since is None:
+            return {}
+        level, first, best = self._levels[-1], self.first or 0.0, self.best or 0.0
+        worse = {"since": self.worse_since, "best": best, "peak": self._peak, "level": level}
+        is_ruined = self.is_severe or self._has_lost(level, first, best)
+        return {"worse": {**worse, "is_ruined": is_ruined, "is_severe": self.is_severe}}

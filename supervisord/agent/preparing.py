@@ -1,0 +1,44 @@
+"""Getting the job's files ready for a restart: the rollback, and backups of what the restart may replace."""
+
+import time
+
+from trainmedic.supervisord.agent import history
+from trainmedic.supervisord.agent.journal import Journal, Purpose
+from trainmedic.supervisord.checkpoints import backups, inspect, rollback
+from trainmedic.supervisord.executors.base import Executor
+from trainmedic.supervisord.home import Home
+from trainmedic.supervisord.model.run import RunState
+from trainmedic.supervisord.recovery import ledger, lineage
+from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.spec import JobSpec
+from trainmedic.supervisord.store.models import Job
+
+_NEWEST_HELD = 64
+
+
+def arrange(home: Home, job: Job, executor: Executor, journal: Journal) -> None:
+    if len(job.attempts) < 2:
+        return
+    attempt, spec, past = job.attempts[-1], JobSpec(**job.spec), history.past(job)
+    plan, label = Plan.from_json(attempt.plan), f"job-{job.id}-attempt-{attempt.number - 1}"
+    began, ended = job.attempts[0].started or job.submitted, job.attempts[-2].ended or time.time()
+    line = lineage.line(past, plan.run)
+    request = rollback.Rollback(line, plan.checkpoint, plan.set_aside, began, ended, spec.cwd, label)
+    journal.carry_out(Purpose.ROLLBACK, attempt.number, rollback.moves_for, request)
+
+    search = backups.Search([], [], [], began, str(home.state), spec.cwd, label)
+    run, is_rollback = lineage.failed(past), plan.by_hand or past[-1].outcome.category == "divergence"
+    had_finished = run is not None and run.state == RunState.FINISHED and not is_rollback
+    is_resumed = plan.checkpoint is not None and plan.checkpoint.is_own and not had_finished
+    own = [f.path for c in line[-_NEWEST_HELD:] if c.health != ledger.PARTIAL for f in c.files if not f.role]
+    if is_resumed and spec.keep_checkpoints:
+        is_guarded = plan.checkpoint is not None and plan.checkpoint.step is not None
+        request_own = search._replace(linked=own) if is_guarded else search._replace(named=own)
+        journal.carry_out(Purpose.UNTIL_PROVEN, attempt.number, backups.moves_for, request_own)
+    if not is_resumed or lineage.others(past, plan.run):
+        words = [*spec.command, *(word for each in past for run in each.outcome.runs for word in run.arguments)]
+        named = [path for each in past for path in each.outcome.written]
+        named += [file.path for each in past for c in each.checkpoints if c.is_own for file in c.files]
+        folders = executor.on_disk(inspect.folders_named, words, spec.cwd)
+        search = search._replace(named=named, folders=folders, leaving=own if is_resumed else [])
+        journal.carry_out(Purpose.BACKUP, attempt.number, backups.moves_for, search)

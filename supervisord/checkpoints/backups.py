@@ -1,0 +1,70 @@
+"""Keeping what earlier attempts wrote, in any format, from being lost to a restart. This only looks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainmedic.supervisord.checkpoints import custody, inspect
+from trainmedic.supervisord.checkpoints.custody import Move, identity_of
+
+_MOST_COPIED = 2 << 30
+_BLOCK = 1 << 20
+
+
+class Search(NamedTuple):
+    linked: Sequence[str]  # only the probe's processes write these, and it keeps them from writing through a link
+    named: Sequence[str]
+    folders: Sequence[str]  # to look through for what else has been written
+    since: float
+    skip: str
+    cwd: str
+    label: str
+    leaving: Sequence[str] = ()  # files that need no backup
+
+
+def moves_for(search: Search) -> list[Move]:
+    """A copy where that is cheap: a program without the probe would write through a link."""
+    found = (entry.path for entry in inspect.new_files(search.folders, search.since, search.skip))
+    moves, room = [], min(_MOST_COPIED, shutil.disk_usage(search.cwd).free // 8)
+    linked, leaving = set(search.linked), set(search.leaving)
+    for path in dict.fromkeys([*search.linked, *search.named, *map(os.path.realpath, found)]):
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if (
+                stat.S_ISREG(status.st_mode)
+                and status.st_size
+                and path not in leaving
+                and not path.startswith(search.skip + "/jobs/")
+            ):
+                is_copied = path not in linked and status.st_size <= min(room, inspect.LARGEST_COPY)
+                room -= status.st_size * is_copied
+                place = custody.free_place(path, search.cwd, search.label)
+                moves.append(Move(custody.COPY if is_copied else custody.LINK, path, place, identity_of(path)))
+    return moves
+
+
+def needless(moves: Sequence[Move]) -> list[Move]:
+    """Dropping the backups whose content is still at the start of their file."""
+    return [Move(custody.DROP, move.target, "") for move in moves if identity_of(move.target) and _is_intact(move)]
+
+
+def _is_intact(move: Move) -> bool:
+    if custody.is_still(move.source, move.identity):
+        return True
+    with contextlib.suppress(OSError), open(move.source, "rb") as now, open(move.target, "rb") as before:
+        if os.path.sameopenfile(now.fileno(), before.fileno()):
+            return True
+        while block := before.read(_BLOCK):
+            if now.read(len(block)) != block:
+                return False
+        return True
+    return False
+
+
+def remaining(moves: Sequence[Move]) -> dict[str, str]:
+    return {move.source: move.target for move in moves if identity_of(move.target)}

@@ -1,0 +1,116 @@
+"""The one place that moves a user's files. It plays moves from a journal, forwards or backwards.
+
+A move names one file by what it is. Played twice, or after a kill at any point, it ends the same.
+No move deletes or overwrites anything but a copy of our own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from trainmedic.supervisord.recovery.ledger import is_under
+
+ASIDE = ".trainmedic-set-aside"
+RENAME = "rename"
+LINK = "link"  # a second name for the source, or a copy where links are impossible
+COPY = "copy"
+WRITE, SYMLINK = "write", "symlink"  # the source is the text
+REMOVE_FOLDER = "remove_folder"  # only if it is empty; the target is where its files went
+DROP = "drop"  # the source is a copy that we made
+
+
+class Move(NamedTuple):
+    action: str
+    source: str
+    target: str
+    identity: list[int] | None = None  # of the source: device, inode, size and time
+
+
+def identity_of(path: str) -> list[int] | None:
+    """None for a folder, which is never moved."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return None if stat.S_ISDIR(status.st_mode) else [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns]
+
+
+def is_still(path: str, identity: list[int] | None) -> bool:
+    """The device is left out, as its number may change with a reboot."""
+    now = identity_of(path)
+    return bool(now and identity and now[1:] == identity[1:])
+
+
+def free_place(path: str, cwd: str, label: str, outside: str | None = None) -> str:
+    """Where a file goes: on its own disk, and out of the folder that the script lists to resume and to rotate."""
+    cwd, folder = os.path.realpath(cwd), os.path.dirname(outside or path)
+    device = os.stat(os.path.dirname(path)).st_dev
+    places = [cwd] * is_under(path, cwd) + [os.path.dirname(folder)] * (not is_under(cwd, folder)) + [folder]
+    base = next((p for p in places if os.access(p, os.W_OK) and os.stat(p).st_dev == device), os.path.dirname(path))
+    wanted = os.path.join(base, ASIDE, label, os.path.relpath(path, base))
+    return next(t for n in itertools.count() if not os.path.lexists(t := f"{wanted}.{n}" if n else wanted))
+
+
+def batch_folder(place: str) -> str:
+    """The folder of one label that a place is in."""
+    base, _, rest = place.rpartition(f"/{ASIDE}/")
+    return os.path.join(base, ASIDE, rest.partition("/")[0])
+
+
+def play(moves: Iterable[Move]) -> None:
+    for move in moves:
+        if move.action == REMOVE_FOLDER:
+            with contextlib.suppress(OSError):
+                os.rmdir(move.source)
+        elif move.action == DROP:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(move.source)
+            _prune(move.source)
+        elif not os.path.lexists(move.target) and (move.identity is None or is_still(move.source, move.identity)):
+            os.makedirs(os.path.dirname(move.target), exist_ok=True)
+            _make(move)
+
+
+def _make(move: Move) -> None:
+    if move.action == RENAME:
+        os.rename(move.source, move.target)
+        _prune(move.source)
+    elif move.action == SYMLINK:
+        os.symlink(move.source, move.target)
+    else:
+        if move.action == LINK:
+            with contextlib.suppress(OSError):
+                os.link(move.source, move.target)
+                return
+        temporary = os.path.join(os.path.dirname(move.target), f".{os.path.basename(move.target)[:200]}.trainmedic")
+        if move.action == WRITE:
+            with open(temporary, "w", errors="surrogateescape") as file:
+                file.write(move.source)
+        else:
+            shutil.copy2(move.source, temporary)
+        os.rename(temporary, move.target)
+
+
+def _prune(path: str) -> None:
+    """Our own folders above it, as far as they are empty."""
+    with contextlib.suppress(OSError):
+        while ASIDE in (path := os.path.dirname(path)).split("/"):
+            os.rmdir(path)
+
+
+def backwards(moves: Sequence[Move], cwd: str, label: str) -> list[Move]:
+    """What puts the files of a rollback back. Whatever has their names by now is moved aside in its turn."""
+    returning = [move for move in moves if move.action == RENAME and identity_of(move.target)]
+    made = [move for move in moves if move.action == LINK and move.identity]
+    still_ours = [m.target for m in made if (identity_of(m.target) or [])[2:] == (m.identity or [])[2:]]
+    in_the_way = dict.fromkeys([*still_ours, *(move.source for move in returning if identity_of(move.source))])
+    return [
+        *(Move(RENAME, path, free_place(path, cwd, label), identity_of(path)) for path in in_the_way),
+        *(Move(RENAME, move.target, move.source, identity_of(move.target)) for move in reversed(returning)),
+    ]

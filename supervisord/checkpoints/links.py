@@ -1,0 +1,52 @@
+"""The probe's hard links to checkpoints: which stay after an attempt, and how much disk they take."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+
+from trainmedic.supervisord.recovery import ledger
+from trainmedic.supervisord.recovery.ledger import Checkpoint
+
+
+def folders_of(checkpoints: Iterable[Checkpoint]) -> list[str]:
+    return sorted({os.path.dirname(file.kept) for checkpoint in checkpoints for file in checkpoint.files if file.kept})
+
+
+def tidy(checkpoints: Sequence[Checkpoint], line: Sequence[Checkpoint], chosen: Checkpoint | None) -> None:
+    """Remove our links, but for those of the few checkpoints in `line` that a restart could still need."""
+    held = [
+        c for c in line if any(f.kept and os.path.exists(f.kept) for f in c.files if ledger.is_under(f.path, c.path))
+    ]
+    held = ledger.of_best_kind([c for c in held if not chosen or c.time <= chosen.time])
+    healthy = [c for c in held if c.health == ledger.HEALTHY]
+    unstable = [c for c in held if c.health == ledger.UNSTABLE]
+    keeping = [*healthy[-2:], *unstable[-1:], *filter(None, [chosen])]
+    needed = {file.kept for checkpoint in keeping for file in ledger.files_at(line, checkpoint)}
+    for folder in folders_of(checkpoints):
+        with contextlib.suppress(OSError):
+            for entry in list(os.scandir(folder)):
+                if entry.path not in needed:
+                    os.unlink(entry.path)
+            os.rmdir(folder)
+
+
+def _statuses(folders: Iterable[str]) -> list[os.stat_result]:
+    found = []
+    for path in (os.path.join(parent, n) for folder in folders for parent, _, names in os.walk(folder) for n in names):
+        with contextlib.suppress(OSError):
+            found.append(os.stat(path))
+    return found
+
+
+def inodes(folders: Iterable[str]) -> list[tuple[int, int]]:
+    return sorted({(status.st_dev, status.st_ino) for status in _statuses(folders)})
+
+
+def held_bytes(folders: Iterable[str]) -> int:
+    """Of the files that have no other name than ours."""
+    statuses = _statuses(folders)
+    names = collections.Counter((status.st_dev, status.st_ino) for status in statuses)
+    return sum({s.st_ino: s.st_size for s in statuses if names[s.st_dev, s.st_ino] == s.st_nlink}.values())

@@ -1,0 +1,1 @@
+"""What a job is made of. Nothing here touches a file or a clock."""

@@ -1,0 +1,68 @@
+"""Which run failed, and which checkpoints are its own."""
+
+from collections.abc import Sequence
+
+from trainmedic.exporters.protocol.runs import program_of
+from trainmedic.supervisord.model.run import Run, RunState, stages
+from trainmedic.supervisord.recovery.ledger import Checkpoint
+from trainmedic.supervisord.recovery.situation import Past
+
+
+def _runs(attempts: Sequence[Past]) -> list[Run]:
+    return [run for past in attempts for run in past.outcome.runs]
+
+
+def failed(attempts: Sequence[Past]) -> Run | None:
+    """The run that a restart is for. None where the probe saw none."""
+    plan, outcome = attempts[-1].plan, attempts[-1].outcome
+    newest, wanted = next(reversed(outcome.runs), None), outcome.facts.get("run") or plan.run
+    if newest and "run" not in outcome.facts:
+        is_reached = any(run.program == program_of(plan.run or run.id) for run in outcome.runs)
+        if newest.state == RunState.PREPARED:
+            is_news = is_reached and newest.program != program_of(plan.run or "")
+        else:
+            is_news = is_reached or newest.state != RunState.FINISHED
+        wanted = newest.id if is_news else wanted
+    known = [run for run in _runs(attempts) if run.id == wanted]
+    return next((run for run in reversed(known) if run.state != RunState.PREPARED), next(iter(known), None))
+
+
+def _own_ids(attempts: Sequence[Past], run: str | None) -> list[str | None]:
+    """A checkpoint with no run was found by a pattern, or seen by an earlier version."""
+    return [None, *stages(_runs(attempts), run)] if run else [None]
+
+
+def written(attempts: Sequence[Past], run: str | None) -> list[Checkpoint]:
+    ids = _own_ids(attempts, run)
+    return [checkpoint for past in attempts for checkpoint in past.checkpoints if not run or checkpoint.run in ids]
+
+
+def line(attempts: Sequence[Past], run: str | None) -> list[Checkpoint]:
+    """The checkpoints that the run descends from or wrote, oldest first."""
+    found: list[Checkpoint] = []
+    ids = _own_ids(attempts, run)
+    for past in attempts:
+        start = past.plan.checkpoint
+        if not run or past.plan.run in ids:
+            found = [checkpoint for checkpoint in found if start and checkpoint.time <= start.time]
+        elif any(each.id in ids and each.first_step == 1 and not each.continues for each in past.outcome.runs):
+            found = []  # it trained from its start again
+        found += [checkpoint for checkpoint in past.checkpoints if not run or checkpoint.run in ids]
+    return found
+
+
+def others(attempts: Sequence[Past], run: str | None) -> list[Run]:
+    """The newest sighting of each other run that has trained."""
+    trained = (each for each in _runs(attempts) if each.id != run and each.state != RunState.PREPARED)
+    return list({each.id: each for each in trained}.values())
+
+
+def first_sighting(attempts: Sequence[Past], run: str | None) -> Run | None:
+    """From the attempt in which the run's line began."""
+    found = None
+    for past in attempts:
+        for each in past.outcome.runs:
+            is_resumed = past.plan.checkpoint and past.plan.run == run
+            if each.id == run and each.origin is not None and not (found and (is_resumed or each.first_step != 1)):
+                found = each
+    return found
