@@ -151,7 +151,7 @@ class Saves:
             with self._alone():
                 path = os.path.abspath(os.fsdecode(args[0]))
                 if event == "open" and not _NOT_THE_JOBS.search(path):
-                    self._on_open(os.path.realpath(path), bool(args[2] & os.O_TRUNC))
+                    self._on_open(os.path.realpath(path), args[2])
                 elif event == "os.rename":
                     self._on_rename(_real_parent(path), _real_parent(os.fsdecode(args[1])))
                 elif event != "open" and os.path.realpath(path) in self._known:
@@ -162,9 +162,11 @@ class Saves:
             self._written.add(path)
             channel.tell(FileWritten(path, is_data))
 
-    def _on_open(self, path: str, truncating: bool) -> None:
+    def _on_open(self, path: str, flags: int) -> None:
+        truncating = bool(flags & os.O_TRUNC)
         named, is_training = _is_named_as_checkpoint(path), steps.has_stepped and channel.rank is not None
-        self._note_written(path)
+        if not flags & os.O_EXCL:  # such as a temporary file: no restart could write over it
+            self._note_written(path)
         if named or self._keeper.holds(path):
             if truncating and is_training and os.path.exists(path) and (named or self._keeper.is_checkpoint(path)):
                 self.announce(path, is_extra=True)
@@ -268,7 +270,7 @@ class Saves:
             fields = {**_position(), "path": path, "kind": kind, "size": status.st_size, "mtime": status.st_mtime_ns}
             step = fields["step"] = steps.step if step is None else step
             fields.update(self._hold(path, kind, step, status))
-            channel.send("saved", {**fields, "calm": steps.health.calm, **extra})
+            channel.send("saved", {**fields, "inode": status.st_ino, "calm": steps.health.calm, **extra})
 
     def _hold(self, path: str, kind: str, step: int, status: os.stat_result) -> dict[str, Any]:
         steps.part.run(steps.flush)

@@ -79,10 +79,9 @@ def _is_same(identity: list[int], file: File, checkpoint: Checkpoint, rollback: 
     size, mtime = identity[2:]
     if file.size < 0:  # the run was writing it when it died. Time 0 is the probe's empty stand-in.
         return not mtime or checkpoint.time - _CLOCK_SECONDS <= mtime / 1e9 <= rollback.ended + _CLOCK_SECONDS
-    if (size, mtime) == (file.size, file.mtime):
+    if (size, mtime) == (file.size, file.mtime):  # not by inode: a rollback may have had to put back a copy
         return checkpoint.step is not None or mtime / 1e9 >= rollback.began  # a pattern matches the user's files too
-    is_same_inode = not file.kept or (identity_of(file.kept) or [])[:2] == identity[:2]
-    return checkpoint.health == ledger.PARTIAL and is_same_inode and inspect.is_torn(file.path)
+    return checkpoint.health == ledger.PARTIAL and file.inode in (None, identity[1]) and inspect.is_torn(file.path)
 
 
 def _emptied(aside: Sequence[Move], cwd: str) -> list[Move]:

@@ -31,6 +31,7 @@ class File(NamedTuple):
     kept: str | None = None  # our link to it
     role: str = ""
     until: int | None = None  # the step at which the script removed it
+    inode: int | None = None
 
 
 @dataclass(frozen=True)
@@ -180,15 +181,17 @@ def _one(files: list[Record], attempt: int, pattern: str | None, folders: dict[s
         attempt,
         RESUMABLE if matches and kind != INHERITED else kind,
         PARTIAL if unfinished else health,
-        tuple(
-            File(r["path"], r.get("size", -1), r.get("mtime", -1), r.get("kept"), _role(r) if done else "", r["until"])
-            for r in files
-        ),
+        tuple(_file(record, _role(record) if done else "") for record in files),
         framework,
         files[0].get("run"),
         _save(done),
         next((record.get("best_loss") for record in done), None),
     )
+
+
+def _file(record: Record, role: str) -> File:
+    size, mtime = record.get("size", -1), record.get("mtime", -1)
+    return File(record["path"], size, mtime, record.get("kept"), role, record["until"], record.get("inode"))
 
 
 def _is_one_checkpoint(folder: str, files: list[Record]) -> bool:

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support import differential
-from support.harness import RESUME, causes, shared, until
+from support.harness import JOBS, RESUME, TORCHRUN, causes, shared, until
 
 ITSELF = ["--resumes-itself"]
 PLAIN = {"shape": "plain", "layout": "last", "shares_folder": False, "format": "path", "dumps": False, "steps": 60}
@@ -139,6 +139,35 @@ def test_where_no_count_of_steps_is_saved_the_old_checkpoint_is_kept(medic):
     (kept,) = job["attempts"][1]["kept"].values()
     assert not torch.equal(torch.load(kept)["weight"], torch.load(medic.work / "last.pt")["weight"])
     assert kept in job["attempts"][1]["decision"]["caveats"][0]
+
+
+@pytest.mark.parametrize(
+    ("way", "proof"),
+    [
+        *((way, "proven") for way in ("average", "bfloat16", "adapter", "compiled", "sharded")),
+        ("noised", "unproven"),
+        ("pretrained", "not_resumed"),
+        ("unseeded", "not_resumed"),
+    ],
+)
+def test_a_resume_is_proven_from_the_weights(medic, way, proof):
+    launcher, is_refused = TORCHRUN if way == "sharded" else ["python"], proof == "not_resumed"
+    job = medic.run(
+        *launcher, JOBS / "restoring.py", way, options=ITSELF, state="failed" if is_refused else "succeeded"
+    )
+    assert job["runs"][-1]["resume"] == proof
+    if proof != "proven":
+        old = job["attempts"][1]["kept"].get(str(medic.work / "last.pt"), medic.work / "last.pt")
+        assert torch.load(old)["step"] == 20
+
+
+def test_a_rollback_leaves_the_project_folder_where_it_is(medic):
+    (project := medic.work / "exp1").mkdir()
+    (project / "notes.txt").write_text("mine")
+    shutil.copy(shared("jobs/project_folder.py"), project)
+    job = medic.run("python", "project_folder.py", options=[*ITSELF, "--cwd", project])
+    assert causes(job)[0] == "divergence"
+    assert ((project / "notes.txt").read_text(), (project / "project_folder.py").exists()) == ("mine", True)
 
 
 def test_a_sweep_over_rates_has_the_results_that_it_has_without_us(medic):

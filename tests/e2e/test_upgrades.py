@@ -25,6 +25,7 @@ def test_a_stored_home_opens_whole_and_its_interrupted_job_resumes(medic, archiv
             was[key] for key in ("name", "state", "findings", "step")
         ]
         for attempt, before in zip(job["attempts"], was["attempts"], strict=True):
+            assert attempt["decision"] is None or attempt["decision"].pop("caveats") == []
             assert before.items() <= attempt.items()
     assert "<polyline" in medic("report", "1", "-o", "-").stdout
     assert "No module named 'nothing'" in medic("logs", "2").stdout

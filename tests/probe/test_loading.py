@@ -48,7 +48,7 @@ def test_ranks_report_and_their_workers_and_launcher_do_not(tmp_path, launcher):
     records, _ = probed(tmp_path, LAUNCHERS[launcher]())
     steps = sorted((record["rank"], record["step"]) for record in records if record["type"] == "step")
     assert steps == [(0, 1), (0, 2), (1, 1), (1, 2)]
-    assert len({record["pid"] for record in records if record.get("what") != "node"}) == 2
+    assert len({r["pid"] for r in records if r.get("what") != "node" and r["type"] != "written"}) == 2
 
 
 def test_a_python_that_does_not_train_is_left_as_it_was(tmp_path):

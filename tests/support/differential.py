@@ -43,7 +43,7 @@ SHAPES = {
         ["python", "all.py"],
         {
             "t.py": ONE,
-            "all.py": "import subprocess\nfor k in '01':\n    subprocess.run(['python', 't.py', '--fold', k], check=True)\n",
+            "all.py": "import subprocess\nfor k in '01':\n    subprocess.check_call(['python', 't.py', '--fold', k])\n",
         },
         2,
     ),

@@ -1,0 +1,94 @@
+"""Telling a sweep from a single training, by the script and by the command."""
+
+import pytest
+
+from trainmedic.exporters.probe import sweeps
+from trainmedic.supervisord.watch.command import Command
+
+TRAIN = """
+def train(rate=1):
+    optimizer = SGD()
+    for epoch in range(2):
+        optimizer.step()
+"""
+
+
+def seems_a_trial(tmp_path, script):
+    verdicts = []
+
+    class SGD:
+        def __init__(self):
+            self.built = sweeps.here()
+
+        def step(self):
+            own = [
+                [site for site in sites if "script.py" in site.code.co_filename]
+                for sites in (self.built, sweeps.here())
+            ]
+            verdicts.append(sweeps.is_trial(own[0] + self.built[-2:], own[1], "SGD"))
+
+        train = reset_parameters = staticmethod(lambda: None)
+
+    (path := tmp_path / "script.py").write_text(script)
+    exec(compile(script, str(path), "exec"), {"SGD": SGD, "model": SGD})
+    return verdicts[0]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        TRAIN + "for rate in (1, 2):\n    train(rate)",
+        TRAIN + "results = {rate: train(rate) for rate in (1, 2)}",
+        TRAIN + "train(1)\nprint()\ntrain(2)",
+        TRAIN + "train(1), train(2)",
+        TRAIN + "list(map(train, (1, 2)))",
+        TRAIN + "def main():\n    train()\nfor seed in (1, 2):\n    try:\n        main()\n    finally:\n        pass",
+        "for fold in (1, 2):\n    optimizer = SGD()\n    for epoch in (1, 2):\n        optimizer.step()",
+        "one = SGD()\none.step()\nother = SGD()\nother.step()",
+        "o = SGD()\nfor fold in (1, 2):\n    model.reset_parameters()\n    for epoch in (1, 2):\n        o.step()",
+    ],
+)
+def test_a_script_that_would_go_on_to_another_model(tmp_path, script):
+    assert seems_a_trial(tmp_path, script)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        TRAIN + "train()",
+        TRAIN + "train()\nmodel.train()",
+        TRAIN + "if model:\n    train(1)\nelse:\n    train(2)",
+        TRAIN + "def main():\n    if model:\n        return train(1)\n    train(2)\nmain()",
+        TRAIN + "while True:\n    train()\n    break",
+        "def epoch(o):\n    o.step()\no = SGD()\nfor _ in (1, 2):\n    epoch(o)",
+    ],
+)
+def test_a_script_that_trains_one_model(tmp_path, script):
+    assert not seems_a_trial(tmp_path, script)
+
+
+@pytest.mark.parametrize(
+    ("script", "repeats", "sweeps_rate"),
+    [
+        ("python train.py --lr 0.1", False, False),
+        ("# python train.py --lr 0.2\npython train.py \\\n  --lr 0.1", False, False),
+        ("if [ $1 ]; then\n  python train.py a\nelse\n  python train.py b\nfi", False, False),
+        ("until python train.py; do sleep 1; done", False, False),
+        ("while true; do python train.py && break; done", False, False),
+        ("for f in *.tar; do tar xf $f; done\npython train.py", False, False),
+        ("python pretrain.py && python train.py", False, False),
+        ("for k in 0 1; do\r\n  python train.py --fold $k --lr 0.1\r\ndone\r\n", True, False),
+        ("for x in 0.1 0.2; do torchrun train.py optim.lr=${x}; done", True, True),
+        ("python train.py --learning_rate 1e-3\npython train.py --learning_rate 1e-4", True, True),
+        ("go() {\n  python train.py $1\n}\ngo 1\ngo 2", True, False),
+        ("seq 3 | xargs -n1 python train.py --seed", True, False),
+    ],
+)
+def test_a_shell_script(script, repeats, sweeps_rate):
+    command = Command(["bash", "go.sh"], {"go.sh": script})
+    assert (command.repeats("src/train.py"), command.sweeps_rate) == (repeats, sweeps_rate)
+
+
+def test_only_variables_that_are_the_same_in_each_attempt_tell_runs_apart():
+    script = "STAMP=$(date +%s)\nexport MASTER_PORT=1\nfor k in 0 1; do FOLD=$k python train.py; done"
+    assert Command(["bash", "go.sh"], {"go.sh": script}).variables == ["FOLD", "k"]
