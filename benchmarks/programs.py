@@ -26,8 +26,8 @@ class Program(NamedTuple):
 PROGRAMS = {
     "ultralytics": Program(
         "yolo classify train model=yolo11n-cls.yaml data={data}/digits epochs=12 imgsz=32 batch=16 nbs=16 workers=0 "
-        "optimizer=SGD lr0={rate} plots=False project={work}",
-        (0.01, 300),
+        "optimizer=Adam lr0={rate} plots=False project={work}",
+        (0.001, 1),
         150,
         "resume=True model={checkpoint}",
     ),

@@ -100,12 +100,14 @@ def reinforce() -> list[tuple[nn.Module, Loss]]:
 
 def values() -> list[tuple[nn.Module, Loss]]:
     """Q-learning on a chain: the targets grow as the values do, and so does the loss."""
-    net = mlp(1, 32, 2)
+    net, earlier = mlp(1, 32, 2), mlp(1, 32, 2)
 
     def loss() -> torch.Tensor:
+        if len(losses) % 10 == 0:
+            earlier.load_state_dict(net.state_dict())
         place, move = torch.rand(32, 1), torch.randint(2, (32, 1))
         after, is_over = (place + 0.2 * move - 0.1).clamp(0, 1), torch.rand(32, 1) < 0.02
-        target = after + 0.99 * ~is_over * net(after).detach().amax(1, keepdim=True)
+        target = after + 0.99 * ~is_over * earlier(after).detach().amax(1, keepdim=True)
         return functional.mse_loss(net(place).gather(1, move), target)
 
     return [(net, loss)]

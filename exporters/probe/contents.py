@@ -85,7 +85,9 @@ def counters(saved: Any, path: str) -> dict[str, int]:
         for name, value in _parts(saved)[:64]
         if isinstance(name, str) and type(value) is int and _POSITION.search(name.lower())
     }
-    for name in path.split("/")[-2:]:
+    folder, file = os.path.basename(os.path.dirname(path)), os.path.basename(path)
+    is_step_folder = _POSITION.search(folder.lower()) or _SAYS_CHECKPOINT.search(folder.lower())  # unlike run2
+    for name in (folder, file) if is_step_folder else (file,):
         if len(numbers := re.findall(r"\d+", name)) == 1:
             found[re.sub(r"\d+", "#", name)[-40:]] = int(numbers[0])
     return dict(list(found.items())[:_MOST_COUNTERS])

@@ -12,6 +12,7 @@ from typing import Any, Iterable
 
 from . import identity, program
 from .channel import channel, settings
+from .manual_updates import manual_updates
 from .patching import Part
 from .resuming import resume
 from .runs import runs
@@ -50,6 +51,8 @@ def _at_exit() -> None:
 def _tell(code: int | None, error: BaseException | None, frame: FrameType | None) -> None:
     """`code` is None when the script ran off its end, or left by `raise SystemExit`."""
     program.has_failed = bool(code) or (code is None and program.has_failed)
+    if not (program.has_failed or steps.has_stepped):
+        manual_updates.part.run(manual_updates.at_exit)
     if channel.rank is None and not (code and (identity.is_launched_rank() or resume.was_read)):
         return
     if code is None and os.getpid() in _told:

@@ -11,6 +11,7 @@ from typing import Any
 
 _BLOCK = 10  # steps, of which the median is a level
 _NOISE = 3.0  # a level is worse only by this many times the noise
+_ABSURD = 1000.0  # times the first loss: no reward or adversary explains that
 _FAR_ABOVE, _FAR_BLOCKS = 10.0, 20  # times the first loss, for this long
 
 
@@ -21,6 +22,7 @@ class LossLevel:
         self.good: int | None = None  # the last step that is known to be at the best level
         self.worse_since: int | None = None
         self.is_severe = False  # too much, or too clearly the rate's doing, for a new stage or a harder lesson
+        self.is_cross_entropy = False  # a squared error may grow without bound as its targets do
         self.is_hopeless = False
         self._block: list[float] = []
         self._levels: collections.deque[float] = collections.deque(maxlen=_FAR_BLOCKS)
@@ -41,6 +43,16 @@ class LossLevel:
             block, self._block = self._block, []
             if self.is_judged:
                 self._add_block(block, rate or 0.0)
+            else:
+                self._add_unjudged(sorted(block)[_BLOCK // 2])
+
+    def _add_unjudged(self, level: float) -> None:
+        self._levels.append(level)
+        self.is_severe = self.is_hopeless = False
+        if level > _ABSURD * max(abs(self.first or 0.0), 1.0):
+            self.worse_since, self._peak = self.worse_since or self._block_began, max(self._peak, level)
+        else:
+            self.worse_since, self._peak, self.good = None, 0.0, self._block_began - 1
 
     def _add_block(self, block: list[float], rate: float) -> None:
         level, levels = sorted(block)[_BLOCK // 2], self._levels
@@ -67,7 +79,7 @@ class LossLevel:
         if self.worse_since is not None:
             is_far = self._peak > 2 * first
             self.is_severe = is_far or (self._is_rates_doing and self._top_rate > 3 * self._rate_when_good)
-            self.is_hopeless = self._is_rates_doing and self._stays_far_above(first)
+            self.is_hopeless = self._is_rates_doing and self.is_cross_entropy and self._stays_far_above(first)
 
     def _has_lost(self, level: float, first: float, best: float) -> bool:
         """Half of what it had gained; or, where it gained little, half as much again as it ever had."""
@@ -84,9 +96,9 @@ class LossLevel:
 
     def report(self) -> dict[str, Any]:
         """Fields of a step record."""
-        if not self.is_judged or self.worse_since is None:
+        if self.worse_since is None:
             return {}
-        level, first, best = self._levels[-1], self.first or 0.0, self.best or 0.0
+        level, first, best = self._levels[-1], self.first or 0.0, self.best or self.first or 0.0
         worse = {"since": self.worse_since, "best": best, "peak": self._peak, "level": level}
-        is_ruined = self.is_severe or self._has_lost(level, first, best)
+        is_ruined = self.is_severe or not self.is_judged or self._has_lost(level, first, best)
         return {"worse": {**worse, "is_ruined": is_ruined, "is_severe": self.is_severe}}

@@ -19,6 +19,9 @@ from .channel import channel, settings
 
 _STOP_SECONDS = 30.0
 _MOST_LOADED = 4096
+_ONLY_GROWS = re.compile(
+    r"epoch|(?:step|iter).*#|#.*(?:step|iter)", re.IGNORECASE
+)  # a bare `step` may be within an epoch
 
 
 class Resume:
@@ -156,7 +159,7 @@ class Resume:
             name
             for name in shared
             if (save.step > 2 and abs(old[name] - save.step) <= 1 and abs(counters[name] - since) <= 1)
-            or ("epoch" in name.lower() and "best" not in name.lower() and counters[name] < old[name])
+            or (_ONLY_GROWS.search(name) and "best" not in name.lower() and counters[name] < old[name])
         ]
         if any(counters[name] > old[name] for name in shared if name not in reset):
             self._tell(Proof.PROVEN)

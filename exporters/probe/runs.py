@@ -83,7 +83,7 @@ class Runs:
         known = self._known[optimizer] = Optimizer(optimizer, run)
         if not self._is_announced and not _is_worker():
             self._is_announced = True
-            channel.tell(_with_command(RunSeen(f"{program.own_id()}/0")))
+            channel.tell(with_command(RunSeen(f"{program.own_id()}/0")))
         if run and run.built and known.place[-1:] == run.built.place[-1:] and not _storages(optimizer) & run.storages:
             resume.on_successor()
 
@@ -147,11 +147,11 @@ class Runs:
         run = self.current = Run(program.own_id() + f"-{os.getpid()}" * is_worker, position)
         self.position, self.begins_with_next_optimizer = position + 1, False
         known.run, run.built, run.step = run, known, step or 0
-        run.health.loss.is_judged = not any(name in sys.modules for name in _REWARDED)
+        run.health.loss.is_judged = not is_rewarded()
         is_trial = is_worker or _sweeps.run(sweeps.is_trial, known.stack, sweeps.here(), type(optimizer).__name__)
         rate = getattr(optimizer, "defaults", {}).get("lr")
         rate = rate if isinstance(rate, float) else None
-        run.seen = _with_command(RunSeen(run.id, True, bool(is_trial), continues, rate, weights, known.digest()))
+        run.seen = with_command(RunSeen(run.id, True, bool(is_trial), continues, rate, weights, known.digest()))
         channel.tell(run.seen)
 
     def _go_back(self, run: Run) -> None:
@@ -178,7 +178,11 @@ class Runs:
             channel.tell(RunEnded(self.current.id, self.current.last, has_failed))
 
 
-def _with_command(seen: RunSeen) -> RunSeen:
+def is_rewarded() -> bool:
+    return any(name in sys.modules for name in _REWARDED)
+
+
+def with_command(seen: RunSeen) -> RunSeen:
     return seen._replace(script=options.target()[0][-300:], arguments=sys.argv[1:] if _is_worker() else boot.arguments)
 
 

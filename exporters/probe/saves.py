@@ -167,6 +167,8 @@ class Saves:
         named, is_training = _is_named_as_checkpoint(path), steps.has_stepped and channel.rank is not None
         if not flags & os.O_EXCL:  # such as a temporary file: no restart could write over it
             self._note_written(path)
+        if is_training and truncating and not _NO_MODEL.search(path):
+            self._check_counters(contents.counters(None, path))
         if named or self._keeper.holds(path):
             if truncating and is_training and os.path.exists(path) and (named or self._keeper.is_checkpoint(path)):
                 self.announce(path, is_extra=True)
@@ -246,9 +248,12 @@ class Saves:
             with self._alone():
                 saving.put_back()
 
-    def _note_counters(self, found: dict[str, int]) -> None:
+    def _check_counters(self, found: dict[str, int]) -> None:
         if steps.run and steps.run.id == resume.run:
             resume.before_save(found, steps.step)
+
+    def _note_counters(self, found: dict[str, int]) -> None:
+        self._check_counters(found)
         step, earlier = self._counters
         self._counters = steps.step, dict(list({**(earlier if step == steps.step else {}), **found}.items())[:12])
 
@@ -285,7 +290,8 @@ class Saves:
             self._known = {**dict(list(self._known.items())[-255:]), path: kind}
             self.folder = os.path.dirname(path)
         if kind in (RESUMABLE, SNAPSHOT, WEIGHTS):
-            fields["counters"] = self._counters[1] if self._counters[0] == step else {}
+            noted = self._counters[1] if self._counters[0] == step else {}
+            fields["counters"] = {**contents.counters(None, path), **noted}
             if self._noted != (steps.run, step) and step == steps.step:
                 self._noted, fields["weights"] = (steps.run, step), runs.weights()
         return fields

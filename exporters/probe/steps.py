@@ -12,10 +12,11 @@ import traceback
 import weakref
 from typing import Any, Callable
 
-from . import devices, gradients, identity, rates, replicas, waits
+from . import devices, gradients, graphs, identity, rates, replicas, waits
 from .channel import channel
 from .feed import feed
 from .health import Health
+from .manual_updates import manual_updates
 from .patching import FAILED, Call, Part
 from .readback import Numbers, Readback, snapshot
 from .runs import Run, runs
@@ -77,7 +78,12 @@ class Steps:
         if call.get(1, "grad_tensors") is not None or not hasattr(loss, "numel") or loss.numel() != 1:
             return
         scaled, self._scaled = self._scaled, None
-        self.note_loss(call, scaled[1] if scaled and scaled[0] == id(loss) else snapshot(loss))
+        value = scaled[1] if scaled and scaled[0] == id(loss) else snapshot(loss)
+        self.note_loss(call, value)
+        if self.health.loss.worse_since is not None:
+            self.health.loss.is_cross_entropy = graphs.is_cross_entropy(loss)
+        elif not (self.has_stepped or self.optimizers):
+            manual_updates.part.run(manual_updates.on_backward, loss, value)
         self._unhook = self.gradients.watch_backward(self._all_parameters, self._scale)
 
     def note_loss(self, call: Call, loss: Any) -> None:

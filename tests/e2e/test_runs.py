@@ -33,6 +33,7 @@ UNSAFE, NOT_RESUMED = "stopped: no safe restart", "stopped: it did not resume"
         ({"shape": "gan", "at": [0, 30], "fault": "kill in a save", "dumps": True}, EQUAL),
         ({"at": [0, 35], "format": "zip", "option": ""}, UNSAFE),
         ({"at": [0, 35], "loading": "wrong keys"}, NOT_RESUMED),
+        ({"at": [0, 35], "loading": "weights alone", "format": "zip", "layout": "numbered"}, NOT_RESUMED),
         ({"at": [0, 35], "loading": "weights alone"}, NOT_RESUMED),
     ],
     ids=str,
@@ -71,6 +72,26 @@ def test_a_finite_blow_up_is_no_plain_success_and_its_last_good_checkpoint_is_he
     medic("restart", job["id"], "--lr-scale", "0.001")
     job = medic.finish(job["id"])
     assert (job["attempts"][1]["decision"]["caveats"], job["ranks"][0]["loss"] < 1) == ([], True)
+
+
+BY_HAND = """
+import sys
+from lean import torch
+torch.manual_seed(0)
+model, x = torch.nn.Linear(8, 4), torch.randn(64, 8)
+for step in range(100):
+    model.zero_grad()
+    torch.nn.functional.cross_entropy(model(x * (1 + step * ("attack" in sys.argv))), torch.arange(64) % 4).backward()
+    for parameter in model.parameters():
+        parameter.data -= float(sys.argv[1]) * parameter.grad
+"""
+
+
+@pytest.mark.parametrize(("words", "is_ruined"), [("0.1", False), ("300", True), ("0 attack", False)])
+def test_a_script_without_an_optimizer_is_judged_at_its_end(medic, words, is_ruined):
+    (medic.work / "by_hand.py").write_text(BY_HAND)
+    job = medic.run("python", "by_hand.py", *words.split())
+    assert [finding["kind"] for finding in job["findings"]].count("run_ruined") == is_ruined
 
 
 def test_a_loaded_cache_is_no_resume_and_clean_frees_the_links(medic):

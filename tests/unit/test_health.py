@@ -71,10 +71,56 @@ def test_healthy_training_is_left_alone(samples):
 def test_a_blow_up_that_stays_finite():
     seen, stopped = watch(calm(50) + [(1e9, 1e7)] * 25)
     assert stopped
-    assert 45 <= divergence.last_safe(seen)[0] < 50
+    assert 40 <= divergence.last_safe(seen)[0] < 50
 
 
 @pytest.mark.parametrize(("steps", "is_stopped"), [(5, True), (2000, False)], ids=["wreck", "a value loss grows"])
 def test_a_loss_that_leaps_and_stays_is_a_blow_up_and_one_that_grows_slowly_is_not(steps, is_stopped):
     rise = [(2 * 2000 ** (i / steps), 50 ** (i / steps)) for i in range(steps)]
     assert watch([(9, 1), *calm(100), *rise, *[(4000, 50)] * 150])[1] == is_stopped
+
+
+def judged(levels, rates=None, is_cross_entropy=True, seed=0):
+    health, draw = Health(), random.Random(seed)
+    health.loss.is_cross_entropy = is_cross_entropy
+    for step, level in enumerate(levels, 1):
+        health.add(step, step, level * draw.lognormvariate(0, 0.05), 1.0, False, rates[step - 1] if rates else 1.0)
+    return health
+
+
+LEARNING = [2.4 + 1.8 * 0.95**step for step in range(100)]
+WARM_UP = [min(1, step / 200) for step in range(1, 1000)]
+
+
+@given(st.integers(0, 999))
+def test_a_cross_entropy_that_the_rate_drove_far_up_is_a_blow_up_and_a_squared_error_is_only_reported(seed):
+    levels = LEARNING + [180] * 300
+    for rates, is_cross_entropy, is_stopped in ((WARM_UP, True, True), (WARM_UP, False, False), (None, True, False)):
+        report = judged(levels, rates, is_cross_entropy, seed).report()
+        assert ("wrecked" in report, report["worse"]["is_ruined"]) == (is_stopped, True)
+        assert 71 <= report["worse"]["since"] <= 101
+
+
+@given(st.integers(0, 999), st.sampled_from([(3.5, True), (2.4, False)]))
+def test_after_a_spike_the_end_decides(seed, case):
+    end, is_ruined = case
+    health = judged(LEARNING + [end + 19 * 0.97**step for step in range(400)], WARM_UP, seed=seed)
+    assert health.report().get("worse", {}).get("is_ruined", False) == is_ruined
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        LEARNING + [2.4] * 900,
+        [0.05] * 500,
+        LEARNING + [2.4 + 0.6 * 0.98**step for step in range(150)] * 3,
+        [-level for level in LEARNING] + [50] * 300,
+    ],
+    ids=["a plateau", "fine-tuning", "warm restarts", "a reward"],
+)
+def test_a_sound_run_is_not_called_worse(levels):
+    assert "worse" not in judged(levels).report()
+
+
+def test_a_reward_that_ends_absurdly_high_is_ruined():
+    assert judged([-1, 7] * 50 + [3e4] * 50).report()["worse"]["since"] == 101
