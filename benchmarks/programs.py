@@ -42,7 +42,7 @@ PROGRAMS = {
         "trl sft --model_name_or_path distilbert/distilgpt2 --dataset_name {data}/text --use_peft --use_cpu "
         "--bf16 false --gradient_checkpointing false --max_length 24 --per_device_train_batch_size 2 --max_steps 150 "
         "--save_steps 20 --save_total_limit 2 --warmup_steps 100 --learning_rate {rate} --output_dir out",
-        (0.001, 3),
+        (0.001, 0.1),
         70,
     ),
 }

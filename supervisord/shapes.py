@@ -123,7 +123,7 @@ class Run(TypedDict):
     last_step: int | None
     learning_rate: float | None  # as the script set it
     lr_scale: float
-    resume: Literal["proven", "weights", "unproven", "not_resumed", "counter_reset", "handed_on"] | None
+    resume: Literal["proven", "weights", "unproven", "not_resumed", "counter_reset", "handed_on", "retrained"] | None
 
 
 class Brief(Summary):

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
-_RESCALING = ("Div", "Mul", "ToCopy", "Clone", "View", "Squeeze")
+_LOG_PROBABILITY = re.compile(r"NllLoss|LogSoftmax|CrossEntropy|LogProb")
+_PASSES_ON = re.compile(
+    r"Div|Neg|Add(?=Back)|Copy|Clone|View|Reshape|[sS]queeze|Gather|Index|Select|Slice|Masked|Where|Cat|Stack|Sum|Mean"
+)
 _MOST_NODES, _MOST_PARAMETERS = 256, 4
 
 
 def is_cross_entropy(loss: Any) -> bool:
-    """Just that, times a constant."""
-    node = loss.grad_fn
-    while type(node).__name__.startswith(_RESCALING):
-        inputs = [each for each, _ in node.next_functions if each is not None]
-        node = inputs[0] if len(inputs) == 1 else None
-    return type(node).__name__.startswith("NllLoss")
+    """A sum of log-probabilities, with no weights of their own: those could be rewards."""
+    nodes = [(loss.grad_fn, True)]
+    for node, is_scalar in nodes:
+        name = type(node).__name__
+        if _LOG_PROBABILITY.search(name):
+            continue
+        if len(nodes) > _MOST_NODES or not (_PASSES_ON.search(name) or (is_scalar and name.startswith("Mul"))):
+            return False
+        stays_scalar = is_scalar and not name.startswith(("Sum", "Mean"))
+        nodes += [(each, stays_scalar) for each, _ in node.next_functions if each is not None]
+    return True
 
 
 def nearest_parameters(loss: Any) -> list[Any]:

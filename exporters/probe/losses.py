@@ -7,12 +7,30 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import Any
+from typing import Any, Iterable
 
 _BLOCK = 10  # steps, of which the median is a level
 _NOISE = 3.0  # a level is worse only by this many times the noise
 _ABSURD = 1000.0  # times the first loss: no reward or adversary explains that
 _FAR_ABOVE, _FAR_BLOCKS = 10.0, 20  # times the first loss, for this long
+
+
+class _Nats:
+    """A cross-entropy has a scale of its own. Fine-tuning gains little on it, so losing one nat is a ruin."""
+
+    def __init__(self) -> None:
+        self._best: float | None = None
+        self._jitters: collections.deque[float] = collections.deque(maxlen=5)
+
+    def ceiling(self, block: list[float], level: float, jitter: float) -> float:
+        best = self._best = min(level, sorted(block[:3])[1] if self._best is None else self._best)
+        self._jitters.append(jitter)
+        return best + max(1.0, 0.2 * best, 1.5 * _median(self._jitters))
+
+
+def _median(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return ordered[len(ordered) // 2]
 
 
 class LossLevel:
@@ -27,6 +45,7 @@ class LossLevel:
         self._block: list[float] = []
         self._levels: collections.deque[float] = collections.deque(maxlen=_FAR_BLOCKS)
         self._noise: float | None = None
+        self._nats, self._ceiling = _Nats(), math.inf
         self._peak = self._rate_when_good = self._top_rate = self._early_rate = 0.0
         self._block_began = self._began = 0
         self._is_rates_doing = False
@@ -44,7 +63,7 @@ class LossLevel:
             if self.is_judged:
                 self._add_block(block, rate or 0.0)
             else:
-                self._add_unjudged(sorted(block)[_BLOCK // 2])
+                self._add_unjudged(_median(block))
 
     def _add_unjudged(self, level: float) -> None:
         self._levels.append(level)
@@ -55,8 +74,8 @@ class LossLevel:
             self.worse_since, self._peak, self.good = None, 0.0, self._block_began - 1
 
     def _add_block(self, block: list[float], rate: float) -> None:
-        level, levels = sorted(block)[_BLOCK // 2], self._levels
-        jitter = sorted(abs(a - b) for a, b in zip(block, block[1:]))[_BLOCK // 2]
+        level, levels = _median(block), self._levels
+        jitter = _median(abs(a - b) for a, b in zip(block, block[1:]))
         swing = max(jitter, level - levels[-1] if levels else 0.0)
         levels.append(level)
         first = self.first or 0.0
@@ -64,7 +83,9 @@ class LossLevel:
         noise = min(jitter, first / 4) if self._noise is None else self._noise
         gain, excess = first - best, level - best
         margin = max(2 * noise, 0.1 * gain) / (1 if self.worse_since is None else 2)
-        if excess <= margin and not (level > 10 * best and self._has_lost(level, first, best) and excess > 2 * noise):
+        ceiling = self._ceiling = self._nats.ceiling(block, level, jitter) if self.is_cross_entropy else math.inf
+        is_tenfold = level > 10 * best and self._has_lost(level, first, best) and excess > 2 * noise
+        if excess <= margin and level <= ceiling and not is_tenfold:
             self._noise = noise + 0.2 * (swing - noise)
             # A block ends with weights that no loss has tested yet.
             self.good, self._rate_when_good = self._block_began - 1, min(rate, self._early_rate or rate)
@@ -73,7 +94,10 @@ class LossLevel:
             return
         self._peak, self._top_rate = max(self._peak, level), max(self._top_rate, rate)
         lately = min(list(levels)[-2:])
-        if self.worse_since is None and lately - best > _NOISE * noise and self._has_lost(lately, first, best):
+        is_above = len(levels) > 2 and min(list(levels)[-3:]) > ceiling
+        if self.worse_since is None and (
+            is_above or (lately - best > _NOISE * noise and self._has_lost(lately, first, best))
+        ):
             self.worse_since = self._began if self.good is None else self.good + 1
             self._is_rates_doing = self._top_rate > 1.1 * self._rate_when_good > 0
         if self.worse_since is not None:
@@ -92,7 +116,7 @@ class LossLevel:
         levels, half = list(self._levels), _FAR_BLOCKS // 2
         if len(levels) < _FAR_BLOCKS or min(levels) < _FAR_ABOVE * first:
             return False
-        return sorted(levels[half:])[half // 2] > 0.9 * sorted(levels[:half])[half // 2]
+        return _median(levels[half:]) > 0.9 * _median(levels[:half])
 
     def report(self) -> dict[str, Any]:
         """Fields of a step record."""
@@ -100,5 +124,6 @@ class LossLevel:
             return {}
         level, first, best = self._levels[-1], self.first or 0.0, self.best or self.first or 0.0
         worse = {"since": self.worse_since, "best": best, "peak": self._peak, "level": level}
-        is_ruined = self.is_severe or not self.is_judged or self._has_lost(level, first, best)
+        is_above = _median(list(self._levels)[-5:]) > self._ceiling
+        is_ruined = self.is_severe or not self.is_judged or is_above or self._has_lost(level, first, best)
         return {"worse": {**worse, "is_ruined": is_ruined, "is_severe": self.is_severe}}

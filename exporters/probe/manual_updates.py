@@ -29,6 +29,7 @@ class ManualUpdates:
             weights = [fingerprints.of_tensor(each) for each in graphs.nearest_parameters(loss)]
             self._first_weights = self._first_weights or weights
             self._is_training = weights != self._first_weights
+            self._level.is_cross_entropy = graphs.is_cross_entropy(loss)
         if value is not None:
             self._readback.submit([("loss", value)], self._add)
 

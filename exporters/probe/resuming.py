@@ -13,7 +13,17 @@ import time
 from types import FrameType
 from typing import Any
 
-from ..protocol.runs import EVERY_RUN, Fingerprint, Proof, ResumeChecked, ResumeOrder, Save, position_of, program_of
+from ..protocol.runs import (
+    EVERY_RUN,
+    Fingerprint,
+    Finish,
+    Proof,
+    ResumeChecked,
+    ResumeOrder,
+    Save,
+    position_of,
+    program_of,
+)
 from . import boot, contents, fingerprints, program
 from .channel import channel, settings
 
@@ -169,9 +179,19 @@ class Resume:
             self._matched = None
 
     def _tell(self, proof: Proof) -> None:
-        channel.tell(ResumeChecked(self._order.run if self._order else EVERY_RUN, proof))
-        if proof.is_refusal:
-            _halt()
+        tell(self._order.run if self._order else EVERY_RUN, proof)
+
+
+def most_steps(run: str, weights: Fingerprint) -> int | None:
+    """For a run that had finished, and now begins from its last save."""
+    finish = Finish(*settings.get("finished", {}).get(run, ([], 0)))
+    return finish.most_steps if any(fingerprints.has(finish.weights, sample, True) for sample in weights) else None
+
+
+def tell(run: str, proof: Proof) -> None:
+    channel.tell(ResumeChecked(run, proof))
+    if proof.is_refusal:
+        _halt()
 
 
 def _is_retry() -> bool:

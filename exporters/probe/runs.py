@@ -10,8 +10,8 @@ import weakref
 import zlib
 from typing import Any, Callable
 
-from ..protocol.runs import EVERY_RUN, Fingerprint, RunEnded, RunResumed, RunSeen, RunSettings
-from . import boot, fingerprints, identity, norms, options, program, sweeps
+from ..protocol.runs import EVERY_RUN, Fingerprint, Proof, RunEnded, RunResumed, RunSeen, RunSettings
+from . import boot, fingerprints, identity, norms, options, program, resuming, sweeps
 from .channel import channel, settings
 from .health import Health
 from .patching import Part
@@ -34,6 +34,7 @@ class Run:
         given = settings_of(self.id)
         self.lr_scale, self.health = given.lr_scale, Health(given.first_loss, given.best_loss)
         self.step = self.steps_taken = 0
+        self.most_steps: int | None = None
         self.last: dict[str, Any] = {}
         self.built: Optimizer | None = None  # its first
         self.storages: set[Any] = set()
@@ -108,6 +109,8 @@ class Runs:
             self._stepping.version = getattr(parameter, "_version", None)
             if self._stepping is run.built:
                 run.steps_taken += 1
+                if run.most_steps is not None and run.steps_taken > run.most_steps:
+                    resuming.tell(run.id, Proof.RETRAINED)
                 if run.steps_taken == _SIBLING_STEPS and any(map(self._is_sibling, list(self._known.values()))):
                     self._update(run, is_trial=True)
 
@@ -147,6 +150,7 @@ class Runs:
         run = self.current = Run(program.own_id() + f"-{os.getpid()}" * is_worker, position)
         self.position, self.begins_with_next_optimizer = position + 1, False
         known.run, run.built, run.step = run, known, step or 0
+        run.most_steps = resuming.most_steps(run.id, weights)
         run.health.loss.is_judged = not is_rewarded()
         is_trial = is_worker or _sweeps.run(sweeps.is_trial, known.stack, sweeps.here(), type(optimizer).__name__)
         rate = getattr(optimizer, "defaults", {}).get("lr")

@@ -80,7 +80,7 @@ class Steps:
         scaled, self._scaled = self._scaled, None
         value = scaled[1] if scaled and scaled[0] == id(loss) else snapshot(loss)
         self.note_loss(call, value)
-        if self.health.loss.worse_since is not None:
+        if self.step % 10 == 1:
             self.health.loss.is_cross_entropy = graphs.is_cross_entropy(loss)
         elif not (self.has_stepped or self.optimizers):
             manual_updates.part.run(manual_updates.on_backward, loss, value)

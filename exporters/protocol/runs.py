@@ -30,10 +30,11 @@ class Proof(str, enum.Enum):
     NOT_RESUMED = "not_resumed"
     COUNTER_RESET = "counter_reset"  # the weights match, but the script counts from 0 again
     HANDED_ON = "handed_on"  # a later run of the process read the checkpoint too
+    RETRAINED = "retrained"  # a run that had finished took up its own weights, and trains on past its end
 
     @property
     def is_refusal(self) -> bool:
-        return self in (Proof.NOT_RESUMED, Proof.COUNTER_RESET, Proof.HANDED_ON)
+        return self in (Proof.NOT_RESUMED, Proof.COUNTER_RESET, Proof.HANDED_ON, Proof.RETRAINED)
 
 
 class RunSeen(NamedTuple):
@@ -102,6 +103,13 @@ class Save(NamedTuple):
     rank: int
     weights: Fingerprint
     counters: dict[str, int]  # the script's own, such as `epoch`
+
+
+class Finish(NamedTuple):
+    """How a run ended in an earlier attempt."""
+
+    weights: Fingerprint  # at its last save, and only the tensors that training had changed
+    most_steps: int  # that a resume from there can have left
 
 
 class ResumeOrder(NamedTuple):

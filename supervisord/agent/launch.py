@@ -128,6 +128,7 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan:
         "loop_variables": history.command_of(home.job(job.id), job).variables,
         "runs": {each.run or EVERY_RUN: _run_settings(each, plan)._asdict() for each in (plan, *plan.other_runs)},
         "resume": (order := resume.order_for(plan, history.past(job))) and order._asdict(),
+        "finished": resume.finishes(plan, history.past(job)),
     }
 
 

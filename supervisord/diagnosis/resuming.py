@@ -18,6 +18,16 @@ def of_refusal(proof: Proof, path: str) -> Diagnosis:
             f"脚本加载了 {path} 的权重，但步数又从 0 开始。为避免覆盖更新的检查点，已在保存之前将其停止。",
         )
         advice = Text("Make it restore its step or epoch from the checkpoint.", "请让脚本从检查点恢复步数或轮数。")
+    elif proof == Proof.RETRAINED:
+        summary = Text(
+            "A run that had already finished loaded its own last weights, and trained on past its end. It was stopped "
+            "before that could falsify its result.",
+            "一次已经完成的训练加载了自己最后的权重，并在终点之后继续训练。为避免结果失真，已将其停止。",
+        )
+        advice = Text(
+            "Make the script restore its step or epoch from the checkpoint, or skip the runs that have finished.",
+            "请让脚本从检查点恢复步数或轮数，或跳过已完成的训练。",
+        )
     elif proof == Proof.HANDED_ON:
         summary = Text(
             f"The script gave {path} to another of its runs than the one that wrote it. It was stopped before that "

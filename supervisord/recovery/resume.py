@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmedic.exporters.protocol.runs import EVERY_RUN, ResumeOrder
+from trainmedic.exporters.protocol.runs import EVERY_RUN, Finish, ResumeOrder
+from trainmedic.supervisord.model.run import RunState
 from trainmedic.supervisord.recovery import ledger, lineage
 from trainmedic.supervisord.recovery.ledger import Checkpoint
 from trainmedic.supervisord.recovery.plan import Plan, reaches_script
@@ -174,3 +175,21 @@ def order_for(plan: Plan, attempts: Sequence[Past]) -> ResumeOrder | None:
         run.place if run else "",
         any(each.is_trial for past in attempts for each in past.outcome.runs if each.id == plan.run),
     )
+
+
+def finishes(plan: Plan, attempts: Sequence[Past]) -> dict[str, Finish]:
+    """Of the other runs. Before a restart by hand, the user may have given them more steps."""
+    found, others = {}, lineage.others(attempts, plan.run)
+    runs = [run for past in attempts for run in past.outcome.runs]
+    for run in (run for run in others if run.state == RunState.FINISHED and not plan.by_hand):
+        saves = [c.save for c in lineage.line(attempts, run.id) if c.save and c.run == run.id]
+        first = lineage.first_sighting(attempts, run.id)
+        if not (saves and first and run.last_step):
+            continue
+        # A later stage begins from these weights too, and has this run's id where the script skips this run.
+        beginnings = [sample for each in runs if each is first or each.id != run.id for sample in each.origin or ()]
+        weights = [sample for sample in saves[-1].weights if sample not in beginnings]
+        # Many scripts do the epoch of their checkpoint again.
+        again = min(saves[-1].step - (saves[-2].step if saves[1:] else 0), run.last_step // 2)
+        found[run.id] = Finish(weights, run.last_step - saves[-1].step + again + 1)
+    return found

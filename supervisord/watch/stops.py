@@ -45,7 +45,8 @@ def is_trial(seen: Observation, run: str | None) -> bool:
 def refusal_of(seen: Observation, checkpoint: Checkpoint | None) -> dict[str, Any] | None:
     """The probe holds a process that has not resumed, and waits to be stopped."""
     proof = next((proof for proof in list(seen.runs.proofs.values()) if proof.is_refusal), None)
-    return {"reason": NOT_RESUMED, "checkpoint": checkpoint.path, "proof": proof} if proof and checkpoint else None
+    path = checkpoint.path if checkpoint else ""
+    return {"reason": NOT_RESUMED, "checkpoint": path, "proof": proof} if proof else None
 
 
 def diagnosis_of(stop: dict[str, Any], seen: Observation) -> Diagnosis | None:

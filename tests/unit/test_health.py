@@ -4,9 +4,12 @@ import math
 import random
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional
 
+from trainmedic.exporters.probe import graphs
 from trainmedic.exporters.probe.health import Health
 from trainmedic.supervisord.watch import divergence
 from trainmedic.supervisord.watch.observation import Observation
@@ -124,3 +127,21 @@ def test_a_sound_run_is_not_called_worse(levels):
 
 def test_a_reward_that_ends_absurdly_high_is_ruined():
     assert judged([-1, 7] * 50 + [3e4] * 50).report()["worse"]["since"] == 101
+
+
+@given(st.integers(0, 999), st.sampled_from([(4.4, False), (6.5, True)]))
+def test_a_noisy_fine_tuning_is_judged_in_nats(seed, case):
+    (end, is_ruined), health, draw = case, Health(), random.Random(seed)
+    health.loss.is_cross_entropy = True
+    for step in range(1, 200):
+        health.add(step, step, draw.gauss(4.8 if step < 30 else end, 0.4), 1.0, False)
+    assert health.report().get("worse", {}).get("is_ruined", False) == is_ruined
+
+
+def test_a_cross_entropy_is_known_by_its_graph():
+    logits, labels = torch.nn.Linear(3, 4)(torch.ones(2, 3)), torch.tensor([0, 1])
+    plain, each = functional.cross_entropy(logits, labels), -logits.log_softmax(1).gather(1, labels[:, None])
+    losses = [plain / 4 * 1024, functional.cross_entropy(logits, labels, label_smoothing=0.1), each.sum() / 2]
+    assert all(map(graphs.is_cross_entropy, losses))
+    others = [(each * torch.tensor([[3.0], [9.0]])).mean(), plain + logits.pow(2).mean(), logits.sum(), torch.ones(1)]
+    assert not any(map(graphs.is_cross_entropy, others))
