@@ -46,7 +46,7 @@ class LossLevel:
         self._levels: collections.deque[float] = collections.deque(maxlen=_FAR_BLOCKS)
         self._noise: float | None = None
         self._nats, self._ceiling = _Nats(), math.inf
-        self._peak = self._rate_when_good = self._top_rate = self._early_rate = 0.0
+        self._usual = self._peak = self._rate_when_good = self._top_rate = self._early_rate = 0.0
         self._block_began = self._began = 0
         self._is_rates_doing = False
 
@@ -57,6 +57,8 @@ class LossLevel:
             self.is_judged = False
         if not self._block:
             self._block_began, self._began = step, self._began or step
+        if self.good == step - 2 and loss <= self._usual:  # a loss tests the weights of the step before it
+            self.good = step - 1
         self._block.append(loss)
         if len(self._block) == _BLOCK:
             block, self._block = self._block, []
@@ -87,8 +89,9 @@ class LossLevel:
         is_tenfold = level > 10 * best and self._has_lost(level, first, best) and excess > 2 * noise
         if excess <= margin and level <= ceiling and not is_tenfold:
             self._noise = noise + 0.2 * (swing - noise)
-            # A block ends with weights that no loss has tested yet.
-            self.good, self._rate_when_good = self._block_began - 1, min(rate, self._early_rate or rate)
+            self._usual = level + 2 * noise
+            self.good = self._block_began + max(i for i, loss in enumerate(block) if loss <= self._usual) - 1
+            self._rate_when_good = min(rate, self._early_rate or rate)
             self._early_rate, self.worse_since, self._peak, self._top_rate = rate, None, 0.0, 0.0
             self.is_severe = self.is_hopeless = self._is_rates_doing = False
             return

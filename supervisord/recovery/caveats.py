@@ -48,9 +48,9 @@ def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterat
         if run.worse and not run.has_diverged:
             since, best, peak, level, *_ = run.worse
             what = Text(
-                f"{who.en} ended far worse than it once was: its loss was {best:.3g} before step {since}, rose to "
+                f"{who.en} ended far worse than it once was: its loss was {best:.3g} until step {since}, rose to "
                 f"{peak:.3g}, and ended at {level:.3g}.",
-                f"{who.zh}结束时远差于此前的水平：第 {since} 步之前损失为 {best:.3g}，"
+                f"{who.zh}结束时远差于此前的水平：到第 {since} 步为止损失为 {best:.3g}，"
                 f"之后升到 {peak:.3g}，结束时为 {level:.3g}。",
             )
             good = [c for c in checkpoints if c.run == run.id and c.health == HEALTHY and (c.step or 0) < since]

@@ -74,7 +74,7 @@ def test_healthy_training_is_left_alone(samples):
 def test_a_blow_up_that_stays_finite():
     seen, stopped = watch(calm(50) + [(1e9, 1e7)] * 25)
     assert stopped
-    assert 40 <= divergence.last_safe(seen)[0] < 50
+    assert 45 <= divergence.last_safe(seen)[0] < 50
 
 
 @pytest.mark.parametrize(("steps", "is_stopped"), [(5, True), (2000, False)], ids=["wreck", "a value loss grows"])
