@@ -15,6 +15,7 @@ from .readback import Numbers, snapshot
 
 _TOP_LAYERS = 5
 _EXTRA_SAMPLES = 16
+_NAMING_SECONDS = 30.0
 
 
 class Gradients:
@@ -28,6 +29,7 @@ class Gradients:
         self._layer_sampler = sampling.Sampler(0.0005, least_interval=16)
         self._small: dict[int, bool] = {}
         self._names: dict[int, str] | None = None
+        self._next_naming = 0.0
         self._clipped: list[tuple[set[int], list[tuple[str, Any]]]] = []
         self._own: dict[int, Any] = {}
         self._layers: list[str] = []
@@ -42,6 +44,9 @@ class Gradients:
             self._wants_extra = (not is_calm or self._step == 0 or step < 4) and self._extra_samples >= 1
             self._extra_samples = min(self._extra_samples + 0.004 - self._wants_extra, _EXTRA_SAMPLES)
         self._step, self._forced = step, forced
+
+    def forget_names(self) -> None:
+        self._names = None
 
     def discard(self) -> None:
         self._clipped.clear()
@@ -97,7 +102,9 @@ class Gradients:
 
     def _add_layers(self, parameters: list[Any], scale: Any) -> None:
         if self._names is None:
-            self._names = _layer_names()
+            if time.monotonic() < self._next_naming:  # a sweep of short trials must not walk the heap for each
+                return
+            self._names, self._next_naming = _layer_names(), time.monotonic() + _NAMING_SECONDS
         began = time.perf_counter()
         for kind, _, owners, each in norms.measure(parameters):
             if kind == norms.WHOLE:

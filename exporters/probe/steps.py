@@ -213,6 +213,8 @@ class Steps:
             self._submit()
         if self.run:
             self.run.step = self.step
+            if runs.current and not runs.current.steps_taken:
+                self.gradients.forget_names()
         run = self.run = runs.current
         self._round, self._round_size = set(), 1
         if run:

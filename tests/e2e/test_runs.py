@@ -52,9 +52,12 @@ def sample(medic, name, options=(), state="succeeded"):
     return medic.run("python", shared(f"jobs/{name}.py"), options=options, state=state)
 
 
-def test_best_and_last_are_both_rolled_back_and_undo_brings_the_others_back(medic):
+@pytest.mark.parametrize("has_journal", [True, False], ids=["journal", "names alone, as in older homes"])
+def test_best_and_last_are_both_rolled_back_and_undo_brings_the_others_back(medic, has_journal):
     job = sample(medic, "best_model", ITSELF)
     assert (causes(job), torch.load(medic.work / "best.pt")["step"]) == (["divergence", "success"], 60)
+    if not has_journal:
+        next(medic.home.rglob("journal.json")).unlink()
     done = medic.json("undo", job["id"])
     assert sorted(done["restored"]) == sorted(job["attempts"][1]["set_aside"])
     assert torch.load(medic.work / "best.pt")["step"] > 100
