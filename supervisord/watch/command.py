@@ -22,6 +22,9 @@ class Command:
         scripts = scripts or {}
         shell = "\n".join([" ".join(words), *(text for name, text in scripts.items() if not name.endswith(".py"))])
         self._shell = re.sub(r"(?m)^\s*(?:#|echo\b[^\n;&|]*$).*|\\\n", " ", shell)
+        read = {os.path.basename(name) for name in scripts}
+        started = re.findall(r"(?m)^(?!\s*(?:source|\.) ).*?([\w.-]+\.sh)\b", self._shell)
+        self._has_unread = any(not any(name.endswith(each) for name in read) for each in started)
         self._drivers = {
             os.path.basename(name): text
             for name, text in scripts.items()
@@ -44,6 +47,7 @@ class Command:
         is_wrapped = bool(mention.search(self._shell))
         return (
             is_looped
+            or (self._has_unread and not is_wrapped)
             or len(mention.findall(straight)) > 1
             or (is_wrapped and max(calls, default=0) > 1 and self._is_in_function(mention))
             or bool(_FANS_OUT.search(self._shell))

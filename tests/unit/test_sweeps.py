@@ -3,6 +3,7 @@
 import pytest
 
 from trainmedic.exporters.probe import sweeps
+from trainmedic.supervisord.checkpoints import inspect
 from trainmedic.supervisord.watch.command import Command
 
 TRAIN = """
@@ -92,3 +93,30 @@ def test_a_shell_script(script, repeats, sweeps_rate):
 def test_only_variables_that_are_the_same_in_each_attempt_tell_runs_apart():
     script = "STAMP=$(date +%s)\nexport MASTER_PORT=1\nfor k in 0 1; do FOLD=$k python train.py; done"
     assert Command(["bash", "go.sh"], {"go.sh": script}).variables == ["FOLD", "k"]
+
+
+LOOP = "for k in 0 1; do python train.py --fold $k; done"
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "repeats"),
+    [
+        (["bash", "my folds.sh"], {"my folds.sh": LOOP}, True),
+        (["bash", "-c", "cd exp && bash go.sh"], {"exp/go.sh": LOOP}, True),
+        (["bash", "-c", "cd exp && bash go.sh"], {"exp/go.sh": "python train.py"}, False),
+        (["sub/go.sh"], {"sub/go.sh": 'bash "$(dirname "$0")/in.sh"', "sub/in.sh": "python train.py"}, False),
+        (["sub/go.sh"], {"sub/go.sh": "bash ${HERE}/in.sh", "sub/in.sh": LOOP}, True),
+        (["make", "all"], {"Makefile": f"all:\n\t{LOOP}"}, True),
+        (["bash", "go.sh"], {"go.sh": "bash $ELSEWHERE/unknown.sh"}, True),
+        (
+            ["bash", "go.sh"],
+            {"go.sh": "source {tmp}/env.sh\npython train.py", "env.sh": "for a in b; do python; done"},
+            False,
+        ),
+    ],
+)
+def test_scripts_are_followed_to_the_training(tmp_path, words, files, repeats):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text.replace("{tmp}", str(tmp_path)))
+    assert Command(words, inspect.scripts(words, str(tmp_path))).repeats("train.py") == repeats
