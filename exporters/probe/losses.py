@@ -10,6 +10,7 @@ import math
 from typing import Any, Iterable
 
 _BLOCK = 10  # steps, of which the median is a level
+_FIRST_BLOCKS = 5  # for which every loss must stay well above the first, before that one sample counts as a level
 _NOISE = 3.0  # a level is worse only by this many times the noise
 _ABSURD = 1000.0  # times the first loss: no reward or adversary explains that
 _FAR_ABOVE, _FAR_BLOCKS = 10.0, 20  # times the first loss, for this long
@@ -25,7 +26,7 @@ class _Nats:
     def ceiling(self, block: list[float], level: float, jitter: float) -> float:
         best = self._best = min(level, sorted(block[:3])[1] if self._best is None else self._best)
         self._jitters.append(jitter)
-        return best + max(1.0, 0.2 * best, 1.5 * _median(self._jitters))
+        return best + max(1.0, 0.2 * best, 2 * _median(self._jitters))
 
 
 def _median(values: Iterable[float]) -> float:
@@ -44,11 +45,12 @@ class LossLevel:
         self.is_hopeless = False
         self._block: list[float] = []
         self._levels: collections.deque[float] = collections.deque(maxlen=_FAR_BLOCKS)
-        self._noise: float | None = None
+        self._swings: collections.deque[float] = collections.deque(maxlen=_FAR_BLOCKS)
+        self._since_good: list[float] = []  # of a rise that may yet prove to be noise
         self._nats, self._ceiling = _Nats(), math.inf
         self._usual = self._peak = self._rate_when_good = self._top_rate = self._early_rate = 0.0
         self._block_began = self._began = 0
-        self._is_rates_doing = False
+        self._is_rates_doing = self._is_first_usual = False
 
     def add(self, step: int, loss: float, rate: float | None) -> None:
         if self.first is None:
@@ -59,6 +61,8 @@ class LossLevel:
             self._block_began, self._began = step, self._began or step
         if self.good == step - 2 and loss <= self._usual:  # a loss tests the weights of the step before it
             self.good = step - 1
+        if self.good is None and step > self._began + 4 and loss <= 1.5 * self.first:
+            self._is_first_usual = True
         self._block.append(loss)
         if len(self._block) == _BLOCK:
             block, self._block = self._block, []
@@ -80,33 +84,42 @@ class LossLevel:
         jitter = _median(abs(a - b) for a, b in zip(block, block[1:]))
         swing = max(jitter, level - levels[-1] if levels else 0.0)
         levels.append(level)
+        if self.good is None and self._is_first_usual and level > (self.first or 0.0):
+            self.first = self.best = level  # the first batch was only an easy one
         first = self.first or 0.0
         best = self.best = min(level, first if self.best is None else self.best)
-        noise = min(jitter, first / 4) if self._noise is None else self._noise
+        noise = self._noise_before(jitter, first)
         gain, excess = first - best, level - best
         margin = max(2 * noise, 0.1 * gain) / (1 if self.worse_since is None else 2)
         ceiling = self._ceiling = self._nats.ceiling(block, level, jitter) if self.is_cross_entropy else math.inf
         is_tenfold = level > 10 * best and self._has_lost(level, first, best) and excess > 2 * noise
         if excess <= margin and level <= ceiling and not is_tenfold:
-            self._noise = noise + 0.2 * (swing - noise)
+            self._swings.extend([*self._since_good[-2:], swing])
+            self._since_good = []
             self._usual = level + 2 * noise
             self.good = self._block_began + max(i for i, loss in enumerate(block) if loss <= self._usual) - 1
             self._rate_when_good = min(rate, self._early_rate or rate)
             self._early_rate, self.worse_since, self._peak, self._top_rate = rate, None, 0.0, 0.0
             self.is_severe = self.is_hopeless = self._is_rates_doing = False
             return
+        self._since_good = [*self._since_good[-1:], jitter]
         self._peak, self._top_rate = max(self._peak, level), max(self._top_rate, rate)
         lately = min(list(levels)[-2:])
+        is_known = self.good is not None or len(levels) >= _FIRST_BLOCKS
+        has_lost = is_known and lately - best > _NOISE * noise and self._has_lost(lately, first, best)
         is_above = len(levels) > 2 and min(list(levels)[-3:]) > ceiling
-        if self.worse_since is None and (
-            is_above or (lately - best > _NOISE * noise and self._has_lost(lately, first, best))
-        ):
+        if self.worse_since is None and (is_above or has_lost):
             self.worse_since = self._began if self.good is None else self.good + 1
             self._is_rates_doing = self._top_rate > 1.1 * self._rate_when_good > 0
         if self.worse_since is not None:
             is_far = self._peak > 2 * first
             self.is_severe = is_far or (self._is_rates_doing and self._top_rate > 3 * self._rate_when_good)
             self.is_hopeless = self._is_rates_doing and self.is_cross_entropy and self._stays_far_above(first)
+
+    def _noise_before(self, jitter: float, first: float) -> float:
+        """A blow-up is noisy itself, so only what came before it counts. Few blocks may all have been quiet ones."""
+        swings = self._swings or [jitter if self._is_first_usual else min(jitter, first / 4)]
+        return sum(swings) / len(swings) * (1 + 1 / len(swings) * self._is_first_usual)
 
     def _has_lost(self, level: float, first: float, best: float) -> bool:
         """Half of what it had gained; or, where it gained little, half as much again as it ever had."""

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from trainmedic.exporters.probe import graphs
 from trainmedic.exporters.probe.health import Health
+from trainmedic.exporters.probe.losses import LossLevel
 from trainmedic.supervisord.watch import divergence
 from trainmedic.supervisord.watch.observation import Observation
 
@@ -145,3 +146,16 @@ def test_a_cross_entropy_is_known_by_its_graph():
     assert all(map(graphs.is_cross_entropy, losses))
     others = [(each * torch.tensor([[3.0], [9.0]])).mean(), plain + logits.pow(2).mean(), logits.sum(), torch.ones(1)]
     assert not any(map(graphs.is_cross_entropy, others))
+
+
+@pytest.mark.parametrize("is_cross_entropy", [False, True])
+def test_the_noise_of_tiny_batches_is_seldom_taken_for_a_ruin(is_cross_entropy):
+    alarms = 0
+    for seed in range(100):
+        level, draw, is_severe = LossLevel(None, None), random.Random(seed), False
+        level.is_cross_entropy = is_cross_entropy
+        for step in range(1, 500):
+            level.add(step, draw.gammavariate(2, 1), 1.0)
+            is_severe |= level.is_severe
+        alarms += is_severe
+    assert alarms <= 2
