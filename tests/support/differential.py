@@ -163,6 +163,12 @@ def check_results(medic, folder, job, habits, found):
     differing = {run for run in expected if found.get(run) != expected[run]}
     if not differing:
         return "equal, but for the announced rate" if reference else "equal"
+    kept = {Path(path).name: Path(copy).read_bytes() for path, copy in last["kept"].items()}
+    if habits["loading"] != "right" and all(
+        kept.get(f"result{run}.txt") == expected[run].encode() for run in differing
+    ):
+        assert last["decision"]["caveats"], "a plain success"
+        return "a broken resume replaced a finished result, which is kept and reported"
     # Left to go on, a run that the fault ruined spoils itself, and those that start from its weights.
     assert len(job["attempts"]) == 1, f"runs {differing} differ"
     assert min(differing) == failed, f"runs {differing} differ"
