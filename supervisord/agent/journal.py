@@ -74,7 +74,11 @@ class Journal:
 
     def set_aside(self, attempt: int) -> dict[str, str]:
         moves = (move for batch in reversed(self._of(attempt, Purpose.ROLLBACK)) for move in batch.moves)
-        return {move.source: move.target for move in moves if move.action in (custody.RENAME, custody.REMOVE_FOLDER)}
+        return {
+            move.source: move.target
+            for move in moves
+            if move.action in (custody.RENAME, custody.REMOVE_FOLDER) and move.target
+        }
 
     def backup_folders(self, attempt: int) -> list[str]:
         moves = (move for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN) for move in batch.moves)

@@ -1,5 +1,6 @@
 """Getting the job's files ready for a restart: the rollback, and backups of what the restart may replace."""
 
+import math
 import time
 
 from trainmedic.supervisord.agent import history
@@ -10,6 +11,7 @@ from trainmedic.supervisord.home import Home
 from trainmedic.supervisord.model.run import RunState
 from trainmedic.supervisord.recovery import ledger, lineage
 from trainmedic.supervisord.recovery.plan import Plan
+from trainmedic.supervisord.recovery.situation import Past
 from trainmedic.supervisord.spec import JobSpec
 from trainmedic.supervisord.store.models import Job
 
@@ -23,7 +25,8 @@ def arrange(home: Home, job: Job, executor: Executor, journal: Journal) -> None:
     plan, label = Plan.from_json(attempt.plan), f"job-{job.id}-attempt-{attempt.number - 1}"
     began, ended = job.attempts[0].started or job.submitted, job.attempts[-2].ended or time.time()
     line = lineage.line(past, plan.run)
-    request = rollback.Rollback(line, plan.checkpoint, plan.set_aside, began, ended, spec.cwd, label)
+    opened, run_began = _written_by_run(past[-1], plan.run)
+    request = rollback.Rollback(line, plan.checkpoint, plan.set_aside, began, ended, spec.cwd, label, opened, run_began)
     journal.carry_out(Purpose.ROLLBACK, attempt.number, rollback.moves_for, request)
 
     search = backups.Search([], [], [], began, str(home.state), spec.cwd, label)
@@ -42,3 +45,10 @@ def arrange(home: Home, job: Job, executor: Executor, journal: Journal) -> None:
         folders = executor.on_disk(inspect.folders_named, words, spec.cwd)
         search = search._replace(named=named, folders=folders, leaving=own if is_resumed else [])
         journal.carry_out(Purpose.BACKUP, attempt.number, backups.moves_for, search)
+
+
+def _written_by_run(past: Past, run: str | None) -> tuple[list[str], float]:
+    """What it may have written in that attempt, and since when. Unknown where runs trained at once."""
+    began = [each.started for each in past.outcome.runs if each.id == run and not each.is_concurrent]
+    of_others = {file.path for checkpoint in past.checkpoints if checkpoint.run != run for file in checkpoint.files}
+    return [path for path in past.outcome.written if path not in of_others], min(began, default=math.inf)

@@ -50,7 +50,8 @@ def moves_for(search: Search) -> list[Move]:
 
 def needless(moves: Sequence[Move]) -> list[Move]:
     """Dropping the backups whose content is still at the start of their file."""
-    return [Move(custody.DROP, move.target, "") for move in moves if identity_of(move.target) and _is_intact(move)]
+    drops = [Move(custody.DROP, move.target, "") for move in moves if identity_of(move.target) and _is_intact(move)]
+    return drops + [Move(custody.PRUNE, move.target, "") for move in moves]
 
 
 def _is_intact(move: Move) -> bool:

@@ -23,6 +23,7 @@ COPY = "copy"
 WRITE, SYMLINK = "write", "symlink"  # the source is the text
 REMOVE_FOLDER = "remove_folder"  # only if it is empty; the target is where its files went
 DROP = "drop"  # the source is a copy that we made
+PRUNE = "prune"  # our own empty folders above the source. Not under a running job, which may be listing them.
 
 
 class Move(NamedTuple):
@@ -71,6 +72,7 @@ def play(moves: Iterable[Move]) -> None:
         elif move.action == DROP:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(move.source)
+        elif move.action == PRUNE:
             _prune(move.source)
         elif not os.path.lexists(move.target) and (move.identity is None or is_still(move.source, move.identity)):
             os.makedirs(os.path.dirname(move.target), exist_ok=True)
@@ -99,8 +101,8 @@ def _make(move: Move) -> None:
 
 def _prune(path: str) -> None:
     """Our own folders above it, as far as they are empty."""
-    with contextlib.suppress(OSError):
-        while ASIDE in (path := os.path.dirname(path)).split("/"):
+    while ASIDE in (path := os.path.dirname(path)).split("/"):
+        with contextlib.suppress(OSError):
             os.rmdir(path)
 
 

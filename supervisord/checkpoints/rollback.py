@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ class Rollback(NamedTuple):
     ended: float  # the failed attempt
     cwd: str
     label: str
+    opened: Sequence[str] = ()  # other files that the failed attempt wrote
+    run_began: float = math.inf
 
 
 def moves_for(rollback: Rollback) -> list[Move]:
@@ -48,8 +51,11 @@ def moves_for(rollback: Rollback) -> list[Move]:
                 f"{file.path} is not the file that the job wrote, so it was left alone and nothing was rolled back. "
                 "Move it away, and run `trainmedic restart JOB`."
             )
+    unfinished = dict(_unfinished_folders(going, rollback))
+    going.update((path, folder) for folder, paths in unfinished.items() for path in paths if path not in going)
     aside = [_aside(path, unit, rollback) for path, unit in going.items()]
     emptied = _emptied(aside, rollback.cwd)
+    emptied += [Move(custody.REMOVE_FOLDER, folder, "") for folder, paths in unfinished.items() if not paths]
     gone = {move.source for move in (*aside, *emptied)} - {move.target for move in coming}
     return [*aside, *emptied, *coming, *_repointed(gone, {*going, *(move.target for move in coming)}, rollback)]
 
@@ -82,6 +88,26 @@ def _is_same(identity: list[int], file: File, checkpoint: Checkpoint, rollback: 
     if (size, mtime) == (file.size, file.mtime):  # not by inode: a rollback may have had to put back a copy
         return checkpoint.step is not None or mtime / 1e9 >= rollback.began  # a pattern matches the user's files too
     return checkpoint.health == ledger.PARTIAL and file.inode in (None, identity[1]) and inspect.is_torn(file.path)
+
+
+def _unfinished_folders(going: Collection[str], rollback: Rollback) -> Iterator[tuple[str, list[str]]]:
+    """Folders like the run's step_100/ that it had only begun to fill, with their files. A script would try them."""
+    folders = {os.path.dirname(file.path) for checkpoint in rollback.written for file in checkpoint.files}
+    shapes = {_shape(folder) for folder in folders if ledger.is_step_folder(folder)}
+    recorded = {file.path for checkpoint in rollback.written for file in checkpoint.files}
+    ours = {*going, *(set(rollback.opened) - recorded)}
+    since = max(rollback.run_began, rollback.chosen.time if rollback.chosen else 0.0)
+    staying = {os.path.dirname(file.path) for file in rollback.chosen.files} if rollback.chosen else set()
+    for parent in filter(os.path.isdir, {parent for parent, _ in shapes}):
+        for entry in os.scandir(parent):
+            if _shape(entry.path) in shapes and entry.is_dir() and entry.stat().st_mtime >= since:
+                paths = [file.path for file in inspect.files_in(entry.path)]
+                if ours.issuperset(paths) and entry.path not in staying:
+                    yield entry.path, paths
+
+
+def _shape(folder: str) -> tuple[str, str]:
+    return os.path.dirname(folder), re.sub(r"\d+", "#", os.path.basename(folder))
 
 
 def _emptied(aside: Sequence[Move], cwd: str) -> list[Move]:

@@ -31,6 +31,7 @@ UNSAFE, NOT_RESUMED = "stopped: no safe restart", "stopped: it did not resume"
         ({"shape": "sweep", "at": [1, 35]}, UNSAFE),
         ({"shape": "sweep by map", "at": [1, 35], "option": "--resumes-itself"}, EQUAL),
         ({"shape": "gan", "at": [0, 30], "fault": "kill in a save", "dumps": True}, EQUAL),
+        ({"at": [0, 30], "fault": "kill in a save", "dumps": True, "layout": "folders", "option": ITSELF[0]}, EQUAL),
         ({"at": [0, 35], "format": "zip", "option": ""}, UNSAFE),
         ({"shape": "sweep", "at": [1, 8], "option": "--resumes-itself", "loading": "weights alone"}, NOT_RESUMED),
         ({"at": [0, 35], "loading": "wrong keys"}, NOT_RESUMED),

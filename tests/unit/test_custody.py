@@ -41,10 +41,10 @@ class Disk:
         job = types.SimpleNamespace(id=1, attempts=[], spec={"cwd": str(self.work)})
         return Journal(self.home, job, types.SimpleNamespace(disks=lambda: [lambda call, *args: call(*args)]))
 
-    def roll_back(self, step):
+    def roll_back(self, step, *opened):
         chosen = next((c for c in self.line if c.step == step), None)
         leaving = resume.paths_of([c for c in self.line if c.step > step], chosen, self.line)
-        request = rollback.Rollback(self.line, chosen, leaving, 0, time.time(), str(self.work), "job")
+        request = rollback.Rollback(self.line, chosen, leaving, 0, time.time(), str(self.work), "job", opened, 0)
         self.journal().carry_out(Purpose.ROLLBACK, 2, rollback.moves_for, request)
 
     def files(self, aside=False):
@@ -183,3 +183,20 @@ def test_backups_stay_only_of_what_was_replaced(disk):
     (disk.work / "removed.npz").unlink()
     assert sorted(map(os.path.basename, disk.journal().settle(2))) == ["removed.npz", "replaced.h5"]
     assert list(disk.files(aside=True).values()) == ["before", "before"]
+
+
+def test_a_folder_that_the_run_had_only_begun_to_fill_goes_too_unless_it_holds_something_else(disk):
+    disk.save(1, "step_1/model.bin")
+    disk.save(2, "step_2/model.bin")
+    (disk.work / "step_3").mkdir()
+    begun = ["step_1/config.json", "step_2/config.json", "step_4/config.json", "step_5/config.json", "plots_6/a.png"]
+    for name in (*begun, "step_5/mine.txt"):
+        (disk.work / name).parent.mkdir(exist_ok=True)
+        (disk.work / name).write_text(name)
+    disk.roll_back(1, *(str(disk.work / name) for name in begun))
+    assert sorted(os.listdir(disk.work)) == [custody.ASIDE, "notes.txt", "plots_6", "step_1", "step_5"]
+    assert sorted(disk.files(aside=True).values()) == [
+        "step_2/config.json",
+        "step_2/model.bin of 2",
+        "step_4/config.json",
+    ]

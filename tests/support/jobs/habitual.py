@@ -72,6 +72,8 @@ def save(state, out, run, is_best):
     note_files(but=out)
     if strikes(run, step, "kill in a save"):
         path.parent.mkdir(exist_ok=True)
+        if habits.layout == "folders" and step > habits.every and habits.dumps:
+            os.kill(os.getpid(), 9)
         with open(path, "wb") as file:
             torch.save(type("Fatal", (), {"__reduce__": lambda _: os.kill(os.getpid(), 9)})(), file)
     write(state, path)
