@@ -74,6 +74,8 @@ def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterat
 
 def of_resume(plan: Plan, proof: Proof | None, runs: Sequence[Run], has_ended: bool) -> Finding | None:
     """`has_ended` is for a command that succeeded."""
+    if plan.checkpoint and has_ended and proof == Proof.WEIGHTS:
+        return _of_unseen_count(plan.checkpoint, [run for run in runs if run.proof == proof])
     if not plan.checkpoint or not plan.checkpoint.is_own or not (proof == Proof.UNPROVEN or (has_ended and not proof)):
         return None
     is_target = [run for run in runs if run.program == program_of(plan.run or run.id)]
@@ -83,6 +85,17 @@ def of_resume(plan: Plan, proof: Proof | None, runs: Sequence[Run], has_ended: b
     summary = Text(
         f"Nothing proves that the script went on from {path}. If it replaces that checkpoint, the old one is kept.",
         f"无法证明脚本是从 {path} 续训的。如果它覆盖该检查点，旧文件会被保留。",
+    )
+    return Finding("unproven", "resume_unproven", summary)
+
+
+def _of_unseen_count(checkpoint: Checkpoint, resumed: Sequence[Run]) -> Finding:
+    total = resumed[0].last_step if resumed else "?"
+    summary = Text(
+        f"The script went on from the weights of step {checkpoint.step}, and they have had {total} steps in all. If "
+        "that is more than you meant, it counted from 0 again: no later save showed its step or epoch.",
+        f"脚本从第 {checkpoint.step} 步的权重继续训练，累计 {total} 步。如果多于预期，说明它又从 0 开始计数："
+        "之后的保存中没有看到步数或轮数。",
     )
     return Finding("unproven", "resume_unproven", summary)
 

@@ -164,7 +164,8 @@ def test_where_no_count_of_steps_is_saved_the_old_checkpoint_is_kept(medic):
     job = small(medic, "torch.save(model.state_dict(), 'last.pt')", before, ITSELF)
     (kept,) = job["attempts"][1]["kept"].values()
     assert not torch.equal(torch.load(kept)["weight"], torch.load(medic.work / "last.pt")["weight"])
-    assert kept in job["attempts"][1]["decision"]["caveats"][0]
+    count, replaced = job["attempts"][1]["decision"]["caveats"]
+    assert ("of step 11, and they have had 41 steps in all" in count, kept in replaced) == (True, True)
 
 
 @pytest.mark.parametrize(

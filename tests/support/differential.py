@@ -134,7 +134,7 @@ def compare(medic, folder, habits):
 def check_files(work, truth, job, habits):
     assert [(work / name).read_text() for name in USERS_FILES] == list(USERS_FILES)
     left = {hashlib.sha256(path.read_bytes()).hexdigest() for path in work.rglob("*") if path.is_file()}
-    before = json.loads(path.read_text()) if (path := truth / "files-1.json").exists() else {}
+    before = json.loads(path.read_text().splitlines()[-1]) if (path := truth / "files-1").exists() else {}
     resumed = {run["resume"] for run in job["runs"]}
     for name in (name for name, digest in before.items() if digest not in left):
         # A run that has resumed replaces its own files, as it would have without the fault.
@@ -169,6 +169,9 @@ def check_results(medic, folder, job, habits, found):
     ):
         assert last["decision"]["caveats"], "a plain success"
         return "a broken resume replaced a finished result, which is kept and reported"
+    if habits["loading"] == "weights alone" and any(run["resume"] == "weights" for run in job["runs"]):
+        assert any("steps in all" in caveat for caveat in last["decision"]["caveats"]), "a plain success"
+        return "the script counted from 0 unseen, and its steps in all are reported"
     # Left to go on, a run that the fault ruined spoils itself, and those that start from its weights.
     assert len(job["attempts"]) == 1, f"runs {differing} differ"
     assert min(differing) == failed, f"runs {differing} differ"

@@ -34,8 +34,9 @@ SUFFIX = {"pickle": ".pkl", "zip": ".zip"}.get(habits.format, ".pt")
 def note_files(but=None):
     files = (path for path in Path().rglob("*") if path.is_file() and not str(path).startswith((".", "__", f"{but}/")))
     found = {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files if path.stat().st_size}
-    (truth / "files.new").write_text(json.dumps(found))
-    (truth / "files.new").replace(truth / f"files-{os.environ.get('TRAINMEDIC_ATTEMPT', '')[-1:]}.json")
+    # Appended to: a file that is rewritten with each checkpoint would be rolled back with it.
+    with open(truth / f"files-{os.environ.get('TRAINMEDIC_ATTEMPT', '')[-1:]}", "ab", buffering=0) as lists:
+        lists.write(json.dumps(found).encode() + b"\n")
 
 
 def strikes(run, step, *kinds):
