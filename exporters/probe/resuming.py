@@ -40,7 +40,7 @@ class Resume:
         self.is_ordered = self._order is not None
         self.run: str | None = None  # once it has taken its first step
         self.was_handed_over = False  # to Trainer or Lightning
-        self.was_read = self._was_sampled = self._is_read_again = self._has_successor = False
+        self.was_read = self._was_itself_read = self._was_sampled = self._is_read_again = self._has_successor = False
         self._loaded: Fingerprint = []
         self._matched: Save | None = None  # until the script's own counter has been seen
 
@@ -52,7 +52,7 @@ class Resume:
 
     def on_read(self, path: str) -> None:
         if self._order and (os.path.realpath(path) + "/").startswith(self._order.path + "/"):
-            self.was_read = True
+            self.was_read = self._was_itself_read = True
             self._is_read_again = self._is_read_again or self.run is not None
             self._check_successor()
         elif self.run is None and self._is_alike(path):
@@ -112,7 +112,8 @@ class Resume:
         )
         if not order.in_framework:
             # A script that skips what it has finished gets there early. Sharded ranks could not all tell.
-            if (position < wanted and (is_sharded or not matched)) or (order.is_trial and not matched):
+            is_it = bool(matched) or self._read_in_vain(order, weights)
+            if (position < wanted and (is_sharded or not is_it)) or (order.is_trial and not is_it):
                 return position, None
             if position < wanted and is_elsewhere:
                 self._tell(Proof.HANDED_ON)
@@ -130,6 +131,11 @@ class Resume:
         elif channel.rank == (order.saves[0].rank if order.saves else 0):
             self._tell(Proof.NOT_RESUMED if self._is_refuted(order, weights, is_sharded) else Proof.UNPROVEN)
         return max(wanted, position), matched.step if matched and not order.was_told else order.step
+
+    def _read_in_vain(self, order: ResumeOrder, weights: Fingerprint) -> bool:
+        """The run's checkpoint has been read, and these are the weights that the run began with."""
+        is_unchanged = all(fingerprints.has(order.origin or [], sample, True) for sample in weights)
+        return self._was_itself_read and bool(weights) and is_unchanged
 
     def _match(self, order: ResumeOrder, weights: Fingerprint) -> Save | None:
         """Only a tensor that training has changed proves anything."""

@@ -34,6 +34,7 @@ UNSAFE, NOT_RESUMED = "stopped: no safe restart", "stopped: it did not resume"
         ({"at": [0, 30], "fault": "kill in a save", "dumps": True, "layout": "folders", "option": ITSELF[0]}, EQUAL),
         ({"at": [0, 35], "format": "zip", "option": ""}, UNSAFE),
         ({"shape": "sweep", "at": [1, 8], "option": "--resumes-itself", "loading": "weights alone"}, NOT_RESUMED),
+        ({"shape": "sweep", "at": [1, 35], "option": "--resumes-itself", "loading": "wrong keys"}, NOT_RESUMED),
         ({"at": [0, 35], "loading": "wrong keys"}, NOT_RESUMED),
         ({"at": [0, 35], "loading": "weights alone", "format": "zip", "layout": "numbered"}, NOT_RESUMED),
         ({"at": [0, 35], "loading": "weights alone"}, NOT_RESUMED),
