@@ -39,6 +39,7 @@ def moves_for(search: Search) -> list[Move]:
                 stat.S_ISREG(status.st_mode)
                 and status.st_size
                 and path not in leaving
+                and (os.access(path, os.W_OK) or os.access(os.path.dirname(path), os.W_OK))
                 and not path.startswith(search.skip + "/jobs/")
             ):
                 is_copied = path not in linked and status.st_size <= min(room, inspect.LARGEST_COPY)

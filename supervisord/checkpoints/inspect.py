@@ -112,8 +112,9 @@ def by_glob(pattern: str, attempt: int, before: dict[str, float], known: Iterabl
 
 
 def new_files(folders: Iterable[str], since: float, skip: str) -> Iterator[os.DirEntry[str]]:
-    """From a bounded look through the job's folders, nearest first."""
-    waiting, budget = list(dict.fromkeys(folders)), _MOST_ENTRIES
+    """From a bounded look through the job's folders, nearest first. What is below `/` is the whole machine's."""
+    waiting = [folder for folder in dict.fromkeys(folders) if not re.match(r"/(?:proc|sys)(?:/|$)", folder)]
+    budget = _MOST_ENTRIES
     while waiting and budget > 0:
         with contextlib.suppress(OSError), os.scandir(waiting.pop(0)) as entries:
             for entry in itertools.islice(entries, 2000):
@@ -121,7 +122,7 @@ def new_files(folders: Iterable[str], since: float, skip: str) -> Iterator[os.Di
                 if entry.name.startswith(".") or entry.path == skip or entry.name in ("site-packages", "__pycache__"):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
+                    waiting += [entry.path] * (os.path.dirname(entry.path) != "/")
                 elif entry.is_file() and entry.stat().st_mtime >= since:
                     yield entry
 

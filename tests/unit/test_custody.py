@@ -200,3 +200,7 @@ def test_a_folder_that_the_run_had_only_begun_to_fill_goes_too_unless_it_holds_s
         "step_2/model.bin of 2",
         "step_4/config.json",
     ]
+
+
+def test_a_job_in_the_root_folder_does_not_own_the_machine():
+    assert {os.path.dirname(entry.path) for entry in inspect.new_files(["/", "/proc/self", "/sys"], 0, "")} <= {"/"}
