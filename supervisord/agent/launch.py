@@ -53,9 +53,10 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
     preparing.arrange(home, job, executor, journal)
     if not (scripts := home.job(job.id) / history.SCRIPTS_FILE).exists():
         write_private(scripts, json.dumps(executor.on_disk(inspect.scripts, spec.command, spec.cwd)).encode())
+    edited = copies(folder, plan)
     for each in (plan, *plan.other_runs):
         documents = executor.on_disk(inspect.documents, list(each.config_edits), spec.cwd)
-        for name, copy in copies(folder, plan)[each.run].items():
+        for name, copy in edited[each.run].items():
             if name not in documents:
                 raise UserError(f"{name} can no longer be read.")
             Path(copy).parent.mkdir(exist_ok=True)
@@ -112,6 +113,7 @@ def _on_nodes(launch: dict[str, Any], spec: JobSpec, plan: Plan, shell: Shell) -
 
 
 def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan: Plan) -> dict[str, Any]:
+    past = history.past(job)
     return {
         "format": layout.FORMAT,
         "host": socket.gethostname(),
@@ -127,8 +129,8 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan:
         "programs": plan.programs,
         "loop_variables": history.command_of(home.job(job.id), job).variables,
         "runs": {each.run or EVERY_RUN: _run_settings(each, plan)._asdict() for each in (plan, *plan.other_runs)},
-        "resume": (order := resume.order_for(plan, history.past(job))) and order._asdict(),
-        "finished": resume.finishes(plan, history.past(job)),
+        "resume": (order := resume.order_for(plan, past)) and order._asdict(),
+        "finished": resume.finishes(plan, past),
     }
 
 

@@ -72,7 +72,9 @@ def detail(
 ) -> dict[str, Any]:
     """`brief` leaves out the checkpoints and ranks, for callers that ask often."""
     running = following if following and job.state == lifecycle.RUNNING else None
-    now, secrets, numbers = time.time(), home.secrets(job.id), _run_numbers(job, None)
+    now, secrets = time.time(), home.secrets(job.id)
+    sightings = _sightings(job, None if brief else running)
+    numbers = _run_numbers(sightings)
     view = summary(home, job, following, waits_for, language) | {
         "logs_removed": _stamp(job.cleaned),
         "cwd": job.spec["cwd"],
@@ -94,7 +96,6 @@ def detail(
     if brief:
         return view
     checkpoints = history.checkpoints_of(job.attempts) + (running.checkpoints() if running else [])
-    numbers = _run_numbers(job, running)
     moved = {attempt.number - 1: attempt.set_aside or {} for attempt in job.attempts}
     view["goodput"] = history.goodput(job, running.outcome(now) if running else None, now)
     view["total_steps"], view["seconds_left"] = horizon.of(running.seen, running.rhythm) if running else (None, None)
@@ -111,7 +112,7 @@ def detail(
         for checkpoint in checkpoints[-_NEWEST_CHECKPOINTS:]
     ]
     gpus = following.devices if following else {}
-    view["runs"] = secrets.mask_within(_runs(job, running))
+    view["runs"] = secrets.mask_within(_runs(sightings, numbers))
     folders = [str(home.job(job.id) / "kept"), *links.folders_of(checkpoints)]
     view["held_bytes"] = None if job.spec.get("hosts") else links.held_bytes(set(folders))
     view["ranks"] = [
@@ -141,15 +142,15 @@ def _sightings(job: Job, running: Following | None) -> list[tuple[Attempt, Run]]
     return ended + [(job.attempts[-1], run) for run in (running.seen.runs.all() if running else ())]
 
 
-def _run_numbers(job: Job, running: Following | None) -> dict[str | None, int]:
+def _run_numbers(sightings: list[tuple[Attempt, Run]]) -> dict[str | None, int]:
     """From 1, in the order in which the job first came to each."""
-    ids = dict.fromkeys(run.id for _, run in _sightings(job, running))
+    ids = dict.fromkeys(run.id for _, run in sightings)
     return {run: number for number, run in enumerate(ids, 1)}
 
 
-def _runs(job: Job, running: Following | None) -> list[dict[str, Any]]:
-    numbers, found = _run_numbers(job, running), []
-    for attempt, run in _sightings(job, running):
+def _runs(sightings: list[tuple[Attempt, Run]], numbers: dict[str | None, int]) -> list[dict[str, Any]]:
+    found = []
+    for attempt, run in sightings:
         plan = Plan.from_json(attempt.plan)
         state = "diverged" if run.has_diverged else "ruined" if run.is_ruined else str(run.state)
         found.append(
@@ -170,7 +171,7 @@ def _runs(job: Job, running: Following | None) -> list[dict[str, Any]]:
 
 def curves(job: Job, following: Following | None) -> dict[str, Any]:
     running, now = following if job.state == lifecycle.RUNNING else None, time.time()
-    numbers, found = _run_numbers(job, running), []
+    numbers, found = _run_numbers(_sightings(job, running)), []
     for attempt in (attempt for attempt in job.attempts if attempt.started):
         by_run: dict[str | None, list[Any]] = running.seen.curves() if running and not attempt.ended else {}
         for point in attempt.curve or ():

@@ -96,12 +96,12 @@ def not_visible(path: str, hosts: Sequence[str]) -> Text:
 
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
     check_possible(situation)
-    spec, chosen = situation.spec, choose(situation)
+    spec, chosen, line = situation.spec, choose(situation), _line(situation)
     for path, hosts in situation.hosts_without.items():
         if chosen is None or chosen.path == path:
             said = not_visible(path, hosts)
             raise CannotError(said.en, said.zh)
-    was_sound = [c for c in ledger.of_best_kind(_line(situation)) if c.health in (ledger.HEALTHY, ledger.CORRUPT)]
+    was_sound = [c for c in ledger.of_best_kind(line) if c.health in (ledger.HEALTHY, ledger.CORRUPT)]
     if chosen is None and was_sound and not (spec.resumes_itself and situation.last.outcome.category != "divergence"):
         raise CannotError(
             f"No sound checkpoint is left ({was_sound[-1].path} is gone or damaged), and starting over "
@@ -111,8 +111,8 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
         )
     bad = (ledger.POISONED, ledger.PARTIAL, ledger.CORRUPT)
     diverged = _goes_back(situation)
-    later = [c for c in _line(situation) if (chosen is None or c.time > chosen.time) and (diverged or c.health in bad)]
-    plan = replace(plan, checkpoint=chosen, set_aside=paths_of(later, chosen, _line(situation)))
+    later = [c for c in line if (chosen is None or c.time > chosen.time) and (diverged or c.health in bad)]
+    plan = replace(plan, checkpoint=chosen, set_aside=paths_of(later, chosen, line))
     if chosen is None:
         return replace(plan, resume_arguments=_arguments(spec.resume_with, None) if situation.unseen else [])
     if chosen.kind == ledger.INHERITED:  # back in its place, the user's own command finds it
@@ -152,7 +152,8 @@ def _arguments(template: str | None, checkpoint: Checkpoint | None) -> list[str]
 
 
 def plan_fresh_start(situation: Situation, plan: Plan) -> Plan:
-    return replace(plan, set_aside=paths_of([c for c in _line(situation) if c.is_own], None, _line(situation)))
+    line = _line(situation)
+    return replace(plan, set_aside=paths_of([c for c in line if c.is_own], None, line))
 
 
 def order_for(plan: Plan, attempts: Sequence[Past]) -> ResumeOrder | None:

@@ -1,6 +1,8 @@
 """The runs of one attempt, from the probe's records."""
 
+import collections
 import dataclasses
+import itertools
 from dataclasses import dataclass, field
 
 from trainmedic.exporters.protocol import runs as protocol
@@ -121,19 +123,23 @@ class RunLog:
         trials = {protocol.program_of(entry.seen.run) for entry in entries if entry.seen.is_trial}
         ends = [entry.last.get("time", entry.started) if entry.first else 0.0 for entry in entries]
         # Ranks do not end a run at quite the same time.
-        overlaps = [entry.first and max(ends[:i], default=0) > entry.started + 0.5 for i, entry in enumerate(entries)]
+        earlier_ends = itertools.accumulate(ends, max, initial=0.0)
+        overlaps = [
+            entry.first and end > entry.started + 0.5 for entry, end in zip(entries, earlier_ends, strict=False)
+        ]
+        programs = collections.defaultdict(set)
+        for entry in entries:
+            programs[entry.seen.script].add(protocol.program_of(entry.seen.run))
         is_concurrent = any(overlaps) and len({protocol.program_of(entry.seen.run) for entry in entries}) > 1
         return [
             dataclasses.replace(run, is_trial=run.program in trials, is_concurrent=is_concurrent)
-            for run in map(self._as_run, entries)
+            for run in (self._as_run(entry, has_twin=len(programs[entry.seen.script]) > 1) for entry in entries)
         ]
 
-    def _as_run(self, entry: _Entry) -> Run:
+    def _as_run(self, entry: _Entry, has_twin: bool) -> Run:
         seen, first, last = entry.seen, entry.first or entry.last, entry.last
         if seen.script not in self._repeated:
             self._repeated[seen.script] = self._command.repeats(seen.script)
-        others = (other.seen for other in list(self._entries.values()) if other.seen.script == seen.script)
-        has_twin = any(protocol.program_of(other.run) != protocol.program_of(seen.run) for other in others)
         is_repeated = self._repeated[seen.script] or has_twin
         is_over = entry.state in (RunState.FINISHED, RunState.FAILED)
         return Run(
