@@ -3,8 +3,8 @@
 import datetime
 from typing import Any
 
-from trainmedic.alerts.channel import Channel, Post
-from trainmedic.alerts.message import Message
+from .channel import Channel, Post
+from .message import Message
 
 _FIRING_SECONDS = 7 * 86400  # we do not repeat an alert, and without an end it would lapse in minutes
 

@@ -4,7 +4,7 @@ import fnmatch
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from trainmedic.alerts.message import SEVERITIES, Message
+from .message import SEVERITIES, Message
 
 CHATS = ("slack", "wecom", "dingtalk", "feishu")
 KINDS = (*CHATS, "alertmanager", "webhook")

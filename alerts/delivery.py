@@ -13,9 +13,9 @@ from typing import Any
 
 import httpx
 
-from trainmedic.alerts import alertmanager, dingtalk, feishu, slack, slack_bot, webhook, wecom
-from trainmedic.alerts.channel import Channel, Failure, Post, Sent
-from trainmedic.alerts.message import Message
+from . import alertmanager, dingtalk, feishu, slack, slack_bot, webhook, wecom
+from .channel import Channel, Failure, Post, Sent
+from .message import Message
 
 _POSTS: dict[str, Callable[[Message, Channel], Post]] = {
     "slack": slack.post,

@@ -5,9 +5,9 @@ import hmac
 import time
 from typing import Any
 
-from trainmedic.alerts import robots
-from trainmedic.alerts.channel import Channel, Failure, Post
-from trainmedic.alerts.message import Message
+from . import robots
+from .channel import Channel, Failure, Post
+from .message import Message
 
 _LONGEST_BYTES = 4096
 _TOO_FREQUENT = (130101, 410100, 660026)

@@ -5,8 +5,8 @@ import hmac
 import time
 from typing import Any
 
-from trainmedic.alerts.channel import Channel, Failure, Post
-from trainmedic.alerts.message import Message, shorten
+from .channel import Channel, Failure, Post
+from .message import Message, shorten
 
 _LONGEST_BYTES = 8000  # the whole request may take 20 KB
 _TOO_FREQUENT = (11232, 11233, 9499)

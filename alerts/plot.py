@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
-from trainmedic.alerts.message import Point
+from .message import Point
 
 _WIDTH, _PANEL, _LEFT, _MARGIN = 640, 170, 64, 22
 

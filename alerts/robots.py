@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from trainmedic.alerts.channel import Failure
-from trainmedic.alerts.message import Message, shorten
+from .channel import Failure
+from .message import Message, shorten
 
 _BUSY = -1
 _LOOK_ALIKES = str.maketrans({"<": "＜", ">": "＞", "`": "'", "*": "＊"})

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from trainmedic.alerts.channel import Channel, Post
-from trainmedic.alerts.message import Message
+from .channel import Channel, Post
+from .message import Message
 
 _SECTION = 3000
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import httpx
 
-from trainmedic.alerts import slack
-from trainmedic.alerts.channel import Channel, Failure, Post
-from trainmedic.alerts.message import Message
+from . import slack
+from .channel import Channel, Failure, Post
+from .message import Message
 
 _PASSING = ("ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout")
 

@@ -1,7 +1,7 @@
 """A JSON body for any receiver."""
 
-from trainmedic.alerts.channel import Channel, Post
-from trainmedic.alerts.message import Message
+from .channel import Channel, Post
+from .message import Message
 
 VERSION = 1
 

@@ -4,9 +4,9 @@ import base64
 import hashlib
 from typing import Any
 
-from trainmedic.alerts import robots
-from trainmedic.alerts.channel import Channel, Failure, Post
-from trainmedic.alerts.message import Message
+from . import robots
+from .channel import Channel, Failure, Post
+from .message import Message
 
 _LONGEST_BYTES = 4096  # above this it rejects the message, rather than cutting it
 _TOO_FREQUENT = (45009, 45033)

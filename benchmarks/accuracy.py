@@ -5,9 +5,9 @@ import json
 import sys
 from pathlib import Path
 
+from trainmedic.supervisord.cli.log_files import read_all
 from trainmedic.supervisord.diagnosis import catalog
 from trainmedic.supervisord.diagnosis.verdict import diagnose
-from trainmedic.supervisord.logfiles import read_all
 
 
 def main(folder: Path) -> None:

@@ -11,8 +11,8 @@ import psutil
 from harness import ask, home, until
 
 from trainmedic.client import Client
-from trainmedic.supervisord.agent.nodes import GRACE_SECONDS
-from trainmedic.supervisord.runner import layout
+from trainmedic.exporters.protocol import layout
+from trainmedic.supervisord.spool.nodes import GRACE_SECONDS
 
 SECONDS = 30
 SLURM = {

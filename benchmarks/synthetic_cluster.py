@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from trainmedic.supervisord.runner import layout
+from trainmedic.exporters.protocol import layout
 
 RANKS_A_NODE = 8
 STEP = {"loss": 2.123456, "lr": 3e-4, "seconds": 1.0, "own_seconds": 0.4, "data_seconds": 0.01, "grad_norm": 1.2345678}

@@ -13,20 +13,20 @@ ARGUMENT_EDITS = "arguments.json"
 
 # Each module that matters, and the probe's function to call with it once it has been imported.
 _WATCHED = {
-    "argparse": "options.watch",
-    "torch": "install.torch",
+    "argparse": "process.options.watch",
+    "torch": "hooks.pytorch.torch",
     "torch._dynamo.eval_frame": "patching.hide_from_dynamo",
-    "torch.distributed.launcher.api": "joining.launcher",
-    "torch.distributed.fsdp.fully_sharded_data_parallel": "install.fsdp",
-    "torch.distributed.fsdp.sharded_grad_scaler": "install.sharded_scaler",
-    "torch.distributed.checkpoint.filesystem": "frameworks.distributed_checkpoint",
-    "torch_npu.npu.amp.grad_scaler": "install.npu_scaler",
-    "safetensors.torch": "frameworks.safetensors",
-    "deepspeed.runtime.engine": "frameworks.deepspeed",
-    "transformers.training_args": "frameworks.training_arguments",
-    "transformers.trainer": "frameworks.transformers",
-    "lightning.pytorch.trainer.trainer": "frameworks.lightning",
-    "pytorch_lightning.trainer.trainer": "frameworks.lightning",
+    "torch.distributed.launcher.api": "hooks.rendezvous.launcher",
+    "torch.distributed.fsdp.fully_sharded_data_parallel": "hooks.pytorch.fsdp",
+    "torch.distributed.fsdp.sharded_grad_scaler": "hooks.pytorch.sharded_scaler",
+    "torch.distributed.checkpoint.filesystem": "hooks.frameworks.distributed_checkpoint",
+    "torch_npu.npu.amp.grad_scaler": "hooks.pytorch.npu_scaler",
+    "safetensors.torch": "hooks.frameworks.safetensors",
+    "deepspeed.runtime.engine": "hooks.frameworks.deepspeed",
+    "transformers.training_args": "hooks.frameworks.training_arguments",
+    "transformers.trainer": "hooks.frameworks.transformers",
+    "lightning.pytorch.trainer.trainer": "hooks.frameworks.lightning",
+    "pytorch_lightning.trainer.trainer": "hooks.frameworks.lightning",
 }
 folder = cwd = ""
 arguments: "list[str]" = []  # the script's, before our edits
@@ -45,13 +45,13 @@ def start(site_folder: str) -> None:
         if name in sys.modules:
             _attach(sys.modules[name])
     if os.path.exists(os.path.join(folder, ARGUMENT_EDITS)):
-        from . import edits
+        from .process import edits
 
         edits.apply(os.path.join(folder, ARGUMENT_EDITS))
 
 
 def _attach(module: "Any") -> None:
-    ours, function = _WATCHED[module.__name__].split(".")
+    ours, function = _WATCHED[module.__name__].rsplit(".", 1)
     try:
         getattr(__import__(f"{__package__}.{ours}", fromlist=[function]), function)(module)
     except Exception as error:

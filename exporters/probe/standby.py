@@ -13,7 +13,8 @@ import os
 import sys
 import time
 
-from . import boot, options
+from . import boot
+from .process import options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

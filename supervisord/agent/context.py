@@ -11,10 +11,10 @@ from typing import Any
 
 from apscheduler.schedulers.base import BaseScheduler
 
-from trainmedic.supervisord import config
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.store.database import Database
+from ..home.paths import Home
+from ..model.errors import UserError
+from ..settings import config
+from ..store.database import Database
 
 _log = logging.getLogger(__name__)
 

@@ -7,23 +7,25 @@ from typing import Any
 
 from sqlalchemy import select
 
-from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.agent import admission, conclusion, creation, history, preflight, survey, views
-from trainmedic.supervisord.agent.context import Context
-from trainmedic.supervisord.agent.journal import Journal
-from trainmedic.supervisord.agent.supervisor import Supervisor
-from trainmedic.supervisord.checkpoints import custody
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.executors import choice, local, rendezvous
-from trainmedic.supervisord.executors.base import UnreachableError
-from trainmedic.supervisord.recovery import policy, resume
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.recovery.situation import CannotError, Outcome, Past
-from trainmedic.supervisord.spec import JobSpec, Shell
-from trainmedic.supervisord.store.database import find_job
-from trainmedic.supervisord.store.models import Job
-from trainmedic.supervisord.text import Text
-from trainmedic.supervisord.watch import stops
+from ..api import job_views
+from ..checkpoints import custody
+from ..executors import factory, local, rendezvous
+from ..executors.base import UnreachableError
+from ..model import lifecycle
+from ..model.errors import UserError
+from ..model.plan import Plan
+from ..recovery import policy, resume
+from ..recovery.situation import CannotError, Outcome, Past
+from ..settings.job_options import JobSpec, Shell
+from ..store.database import find_job
+from ..store.tables import Job
+from ..text.formats import Text
+from ..watch import stops
+from .attempts import attempt_end, history, read_situation
+from .attempts.move_journal import Journal
+from .attempts.supervisor import Supervisor
+from .context import Context
+from .queue import admission, new_jobs, preflight
 
 
 class Requests:
@@ -39,13 +41,13 @@ class Requests:
         admission.refuse_the_impossible(spec, shell, devices)
         if not spec.is_local and not spec.script:
             rendezvous.check(spec.command, spec.runners)
-        with contextlib.closing(choice.for_job(context.home, context.config, key, spec, shell)) as executor:
+        with contextlib.closing(factory.for_job(context.home, context.config, key, spec, shell)) as executor:
             try:
                 warnings = [*executor.check(), *(preflight.warnings(spec, shell, devices) if spec.is_local else ())]
             except UnreachableError as error:
                 raise UserError(f"Cannot reach {error}. `ssh HOST python3 -V` must work with no prompt.") from None
         with context.database.transaction() as session:
-            job = creation.create(context.home, session, key, spec, shell, time.time())
+            job = new_jobs.create(context.home, session, key, spec, shell, time.time())
         self._supervisor.proceed(job.id)
         return job.id, warnings
 
@@ -56,8 +58,8 @@ class Requests:
                 job = find_job(session, job_id)
                 job.repeats = job.repeats and job.state != lifecycle.QUEUED
                 if job.state in (lifecycle.QUEUED, lifecycle.RESTARTING):
-                    conclusion.advance(job, "cancel")
-                successor, count = creation.hand_on(self._context.home, session, job), len(job.attempts)
+                    attempt_end.advance(job, "cancel")
+                successor, count = new_jobs.hand_on(self._context.home, session, job), len(job.attempts)
             if job.state == lifecycle.CANCELLED:
                 local.stand_down(self._context.home.attempt(job_id, count + 1))
             if job.state == lifecycle.RUNNING:
@@ -73,7 +75,7 @@ class Requests:
             if job.spec.get("cron") and not job.repeats:  # an earlier run's id names the schedule too
                 later = session.scalars(select(Job).where(Job.repeats.is_(True), Job.name == job.name).order_by(Job.id))
                 job = next((other for other in later if other.spec["cron"] == job.spec["cron"]), job)
-            if not views.is_scheduled(job):
+            if not job_views.is_scheduled(job):
                 raise UserError(f"Job {job.id} has no schedule. `trainmedic schedules` lists those that do.")
             job.repeats = False
         with self._supervisor.lock(job.id):
@@ -107,7 +109,7 @@ class Requests:
             if is_running and (following := supervisor.following.get(job_id)):
                 attempts.append(Past(following.plan, following.outcome(time.time()), following.checkpoints()))
             attempts = attempts or [Past(Plan(), Outcome(), [])]
-            situation = survey.situation(self._context, job, supervisor.executor(job), attempts, [])
+            situation = read_situation.situation(self._context, job, supervisor.executor(job), attempts, [])
             try:
                 decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch)
                 if not from_scratch:
@@ -118,7 +120,7 @@ class Requests:
                 stored = find_job(session, job_id)
                 stored.spec = job.spec
                 if decision:
-                    conclusion.advance(stored, "restart", decision)
+                    attempt_end.advance(stored, "restart", decision)
             if is_running:
                 supervisor.stop(job_id, {"reason": stops.RESTART, "lr_scale": lr_scale, "from_scratch": from_scratch})
         supervisor.proceed(job_id)

@@ -9,13 +9,13 @@ from typing import Any
 
 from sqlalchemy import delete, or_, select
 
-from trainmedic.supervisord.agent import history
-from trainmedic.supervisord.agent.context import Context
-from trainmedic.supervisord.agent.supervisor import Supervisor
-from trainmedic.supervisord.checkpoints import links
-from trainmedic.supervisord.errors import NotFoundError
-from trainmedic.supervisord.executors.base import UnreachableError
-from trainmedic.supervisord.store.models import PENDING, Job, Outgoing
+from ..checkpoints import links
+from ..executors.base import UnreachableError
+from ..model.errors import NotFoundError
+from ..store.tables import PENDING, Job, Outgoing
+from .attempts import history
+from .attempts.supervisor import Supervisor
+from .context import Context
 
 
 def on_schedule(context: Context, supervisor: Supervisor) -> None:

@@ -7,11 +7,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-import trainmedic
-from trainmedic.supervisord import api
-from trainmedic.supervisord.api import jobs, machine
-from trainmedic.supervisord.api.answers import Parts, answer
-from trainmedic.supervisord.errors import NotFoundError, UserError
+from ... import __version__
+from .. import api
+from ..model.errors import NotFoundError, UserError
+from . import agent_routes, job_routes
+from .responses import Parts, answer
 
 _ABOUT = (
     'On the unix socket run/agent.sock in the home. An error is {"error": "..."}, with status 400, 404, 413 or 503.'
@@ -46,13 +46,13 @@ def _guarded(app: ASGIApp) -> ASGIApp:
 
 
 def create(parts: Parts | None) -> FastAPI:
-    app = FastAPI(title="trainmedic", description=_ABOUT, version=trainmedic.__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="trainmedic", description=_ABOUT, version=__version__, docs_url=None, redoc_url=None)
     app.state.parts = parts
     for kind in (UserError, OSError, sqlalchemy.exc.DBAPIError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(_guarded)
-    app.include_router(jobs.router)
-    app.include_router(machine.router)
+    app.include_router(job_routes.router)
+    app.include_router(agent_routes.router)
     return app
 
 

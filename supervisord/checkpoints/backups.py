@@ -9,8 +9,8 @@ import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainmedic.supervisord.checkpoints import custody, inspect
-from trainmedic.supervisord.checkpoints.custody import Move, identity_of
+from . import custody, inspect
+from .custody import Move, identity_of
 
 _MOST_COPIED = 2 << 30
 _BLOCK = 1 << 20

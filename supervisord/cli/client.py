@@ -9,15 +9,16 @@ import socket
 import sys
 import time
 import urllib.parse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import trainmedic
-from trainmedic.supervisord import api
-from trainmedic.supervisord.cli.output import note
-from trainmedic.supervisord.errors import NotFoundError, UserError
-from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.runner.layout import MARKER
-from trainmedic.supervisord.text import locale_language
+from ... import __version__
+from ...exporters.protocol.layout import MARKER
+from .. import api
+from ..home.paths import Home
+from ..model.errors import NotFoundError, UserError
+from ..text.formats import locale_language
+from .views.terminal import note
 
 if TYPE_CHECKING:
     import subprocess
@@ -88,7 +89,7 @@ class Client:
 
     def warn_of_problems(self) -> None:
         status = self.call("GET", "/agent")
-        for problem in status["problems"] + [_OLDER] * (status["version"] != trainmedic.__version__):
+        for problem in status["problems"] + [_OLDER] * (status["version"] != __version__):
             note(problem)
 
     def _is_up(self) -> bool:
@@ -99,7 +100,8 @@ class Client:
         return True
 
     def start_agent(self) -> None:
-        from trainmedic.supervisord import config, ownership
+        from ..home import ownership
+        from ..settings import config
 
         config.load(self.home.config)  # an agent without its channels would lose alerts
         self.home.prepare()
@@ -135,7 +137,7 @@ class Client:
 
         env = {name: value for name, value in os.environ.items() if name not in (MARKER, "PYTHONPATH")}
         # The job's own modules must not shadow the agent's, unless that is how we were installed.
-        ours = os.path.dirname(os.path.dirname(trainmedic.__file__))
+        ours = str(Path(__file__).parents[3])
         if ours in map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(":")):
             env["PYTHONPATH"] = ours
         env |= {"TRAINMEDIC_HOME": str(self.home.state), "TRAINMEDIC_CONFIG": str(self.home.config)}

@@ -6,8 +6,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from trainmedic.supervisord.cli.parser import build_parser
-from trainmedic.supervisord.errors import UserError, suggestion
+from ..model.errors import UserError, suggestion
+from .parser import build_parser
 
 
 def _join_values(words: Sequence[str]) -> list[str]:
@@ -26,7 +26,9 @@ def main(words: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:
-        importlib.import_module(f"{__package__}.completion").complete(parser)
+        from .commands import completion
+
+        completion.complete(parser)
     arguments, unknown = parser.parse_known_args(_join_values(sys.argv[1:] if words is None else words))
     if unknown:
         parser = getattr(arguments, "parser", parser)
@@ -37,7 +39,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 2
     module, function = arguments.handler.split(".")
     try:
-        status = getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)
+        status = getattr(importlib.import_module(f"{__package__}.commands.{module}"), function)(arguments)
         sys.stdout.flush()
     except UserError as error:
         print(f"trainmedic: {error}", file=sys.stderr)

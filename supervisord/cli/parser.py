@@ -4,8 +4,8 @@ import argparse
 import re
 from typing import Any, NoReturn
 
-import trainmedic
-from trainmedic.supervisord.errors import suggestion
+from ... import __version__
+from ..model.errors import suggestion
 
 _EXAMPLE = """\
 example:
@@ -93,7 +93,7 @@ def _placing_options(parser: Any) -> None:
 def build_parser() -> argparse.ArgumentParser:
     description = "Runs your training command, names why it died, restarts it with the fix, and tells you."
     parser = _Parser(prog="trainmedic", description=description, epilog=_EXAMPLE)
-    parser.add_argument("--version", action="version", version=f"trainmedic {trainmedic.__version__}")
+    parser.add_argument("--version", action="version", version=f"trainmedic {__version__}")
     top = parser.add_subparsers(metavar="COMMAND")
     detaches = "Ctrl-C or a closed terminal only detaches. Exits 0 if the job succeeded, else 1."
     run = _command(top, "run", "submit.run", "submit a job and follow its output", detaches)
@@ -106,7 +106,7 @@ def build_parser() -> argparse.ArgumentParser:
     listing = _command(top, "list", "jobs.list_jobs", "list the active and the newest jobs")
     listing.add_argument("-a", "--all", action="store_true", help="all jobs, not only 100")
     _command(top, "show", "jobs.show", "show a job with its attempts, causes and decisions", job=True)
-    logs = _command(top, "logs", "follow.logs", "print a job's output", job=True)
+    logs = _command(top, "logs", "logs.logs", "print a job's output", job=True)
     logs.add_argument("-f", "--follow", action="store_true", help="go on printing until the job ends")
     logs.add_argument("--attempt", type=int, metavar="N", help="of this attempt (default: the newest)")
     logs.add_argument("--rank", type=int, metavar="R", help="only lines that name this rank; unmarked ones are 0's")

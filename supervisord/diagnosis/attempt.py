@@ -6,17 +6,18 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
-from trainmedic.supervisord.diagnosis import phrasing, ranks, slurm, verdict
-from trainmedic.supervisord.diagnosis.catalog import Signature
-from trainmedic.supervisord.diagnosis.launchers import signal_of
-from trainmedic.supervisord.diagnosis.model import Diagnosis, Evidence, Source, quote
-from trainmedic.supervisord.diagnosis.phrasing import plain
-from trainmedic.supervisord.masking import mask
-from trainmedic.supervisord.model.run import Run, RunState
-from trainmedic.supervisord.text import Text, join
-from trainmedic.supervisord.watch import divergence, peers
-from trainmedic.supervisord.watch.observation import Observation
-from trainmedic.supervisord.watch.rank import Record
+from ..model.run import Run, RunState
+from ..model.verdict import Diagnosis, Evidence, Source, quote
+from ..observe import divergence
+from ..observe.observation import Observation
+from ..observe.rank import Record
+from ..text.formats import Text, join
+from ..text.masking import mask
+from ..watch import peers
+from . import explanations, ranks, slurm, verdict
+from .catalog import Signature
+from .explanations import plain
+from .launchers import signal_of
 
 _WAITING = ("comm_error", "collective_timeout")
 _NAN_BRINGS = ("unknown", "cuda_error", "native_crash", "comm_error")
@@ -25,7 +26,7 @@ _SHELL_SAYS = re.compile(r"^Killed$|: +\d+ (?:Killed|已杀死)|Signal 9 \(SIGKI
 
 def is_sudden(code: int | None) -> bool:
     """Whether a signal ended it, other than the abort with which a rank gives up waiting."""
-    return signal_of(code) != signal.SIGABRT and bool(phrasing.category_of_signal(signal_of(code)))
+    return signal_of(code) != signal.SIGABRT and bool(explanations.category_of_signal(signal_of(code)))
 
 
 def diagnose(
@@ -52,7 +53,9 @@ def _of_nodes(
     if len(logs) > 1 and is_sudden(code) and found.category in (*_WAITING, "rendezvous"):
         theirs = [rank.number for rank in seen.ranks.values() if rank.hello.get("host") == ending["host"]]
         said = (quote(ending["host"], None, f"exit status {code}"), *found.evidence[:1])
-        found = phrasing.of_signal(signal_of(code) or 0, theirs[0] if len(theirs) == 1 else None, said, ending["host"])
+        found = explanations.of_signal(
+            signal_of(code) or 0, theirs[0] if len(theirs) == 1 else None, said, ending["host"]
+        )
     if code == 0 and found.category != "divergence" and _all_ended_well(seen):
         found = plain("success", "high")  # whatever the wrapper's earlier tries printed
     if code is None and not found.evidence:
@@ -157,7 +160,7 @@ def _with_exits(found: Diagnosis, code: int | None, seen: Observation, extra: Se
         return dataclasses.replace(said, evidence=evidence, knock_on=found.knock_on)
     alone = sum(other.category == said.category for _, other in own) == 1
     if said.category == found.category and found.rank is None and alone and said.rank is not None:
-        return dataclasses.replace(found, rank=said.rank, summary=phrasing.on_rank(said.rank, found.summary))
+        return dataclasses.replace(found, rank=said.rank, summary=explanations.on_rank(said.rank, found.summary))
     return found
 
 
@@ -222,4 +225,4 @@ def _with_oom_killer(found: Diagnosis, ending: dict[str, Any], seen: Observation
         return found
     summary = Text("The kernel killed it for want of memory.", "内核的 OOM killer 因内存不足结束了进程。")
     evidences = (evidence, *found.evidence)
-    return plain("host_oom", confidence, phrasing.on_rank(found.rank, summary), rank=found.rank, evidence=evidences)
+    return plain("host_oom", confidence, explanations.on_rank(found.rank, summary), rank=found.rank, evidence=evidences)

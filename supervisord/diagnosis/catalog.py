@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainmedic.supervisord.text import Text
+from ..text.formats import Text
 
 CAUSE, VAGUE, KNOCK_ON, HARMLESS = "cause", "vague", "knock-on", "harmless"
 ROLES = (CAUSE, VAGUE, KNOCK_ON, HARMLESS)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trainmedic.exporters.progress import Progress
-from trainmedic.exporters.progress import parse as parse_progress
-from trainmedic.supervisord.diagnosis.catalog import CAUSE, HARMLESS, KNOCK_ON, VAGUE, Matcher, Signature
-from trainmedic.supervisord.diagnosis.launchers import LauncherReport
-from trainmedic.supervisord.diagnosis.lines import Line
+from ...exporters.progress import Progress
+from ...exporters.progress import parse as parse_progress
+from .catalog import CAUSE, HARMLESS, KNOCK_ON, VAGUE, Matcher, Signature
+from .launchers import LauncherReport
+from .lines import Line
 
 _FRAME = re.compile(r'\s*File "[^"]*", line \d|│ \S.*(?::\d+ in |\.py)|\s*File \S+:\d+, in ')
 _EXCEPTION = re.compile(

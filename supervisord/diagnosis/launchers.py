@@ -4,7 +4,7 @@ import re
 import signal
 from dataclasses import dataclass, field
 
-from trainmedic.supervisord.diagnosis.lines import Line
+from .lines import Line
 
 _CLOSING = re.compile(r"Sending process (\d+) closing signal|Killing subprocess (\d+)")
 _FAILED = re.compile(r"failed \(exitcode: (-?\d{1,4})\) local_rank: (\d{1,7})(?: \(pid: (\d+))?")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainmedic.supervisord.diagnosis.model import Source
+from ..model.verdict import Source
 
 _LONGEST = 3000
 _ESCAPES = re.compile(r"(?:\x1b|#033|\^\[)\[[0-9;?]{0,20}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}\x07|[\x00\x08\ufeff]")

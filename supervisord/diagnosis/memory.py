@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from trainmedic.supervisord.text import Text
+from ..text.formats import Text
 
 _SIZE = r"(\d{1,15}(?:\.\d{1,6})?) ?(bytes|[KMGT]i?B)"
 _UNITS = {"b": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}

@@ -4,10 +4,10 @@ import collections
 import re
 from typing import NamedTuple
 
-from trainmedic.supervisord.diagnosis.events import Events, Finding
-from trainmedic.supervisord.diagnosis.launchers import Death
-from trainmedic.supervisord.diagnosis.lines import Line
-from trainmedic.supervisord.text import Text, number_ranges
+from ..text.formats import Text, number_ranges
+from .events import Events, Finding
+from .launchers import Death
+from .lines import Line
 
 _WORK = re.compile(r"SeqNum=(\d+), OpType=(\w+)")
 _ENQUEUED = re.compile(r"Rank (\d{1,7})\].*?last enqueued (?:NCCL )?work: (\d{1,18})", re.IGNORECASE)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trainmedic.supervisord.diagnosis.model import Diagnosis, quote
-from trainmedic.supervisord.diagnosis.phrasing import plain
-from trainmedic.supervisord.text import Text
+from ..model.verdict import Diagnosis, quote
+from ..text.formats import Text
+from .explanations import plain
 
 _STATES = {
     "TIMEOUT": ("preempted", Text("The job reached Slurm's time limit.", "任务达到了 Slurm 的时间上限。")),

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from trainmedic.exporters.probe.health import Health
-from trainmedic.exporters.progress import Progress
-from trainmedic.supervisord.diagnosis.events import Events
-from trainmedic.supervisord.diagnosis.lines import Line
-from trainmedic.supervisord.text import Text
+from ...exporters.probe.health.stability import Health
+from ...exporters.progress import Progress
+from ..text.formats import Text
+from .events import Events
+from .lines import Line
 
 
 class Trend(NamedTuple):

@@ -5,13 +5,13 @@ import dataclasses
 import signal
 from collections.abc import Sequence
 
-from trainmedic.supervisord.diagnosis import catalog, lines, phrasing, ranks, runs, trends
-from trainmedic.supervisord.diagnosis.catalog import CAUSE, CONFIDENCES, KNOCK_ON, VAGUE, Signature
-from trainmedic.supervisord.diagnosis.events import Events, Finding, parse
-from trainmedic.supervisord.diagnosis.launchers import Death, signal_of
-from trainmedic.supervisord.diagnosis.model import Diagnosis, Source, quote
-from trainmedic.supervisord.diagnosis.phrasing import cite, plain
-from trainmedic.supervisord.text import Text, join, number_ranges
+from ..model.verdict import Diagnosis, Source, quote
+from ..text.formats import Text, join, number_ranges
+from . import appended_runs, catalog, explanations, lines, ranks, trends
+from .catalog import CAUSE, CONFIDENCES, KNOCK_ON, VAGUE, Signature
+from .events import Events, Finding, parse
+from .explanations import cite, plain
+from .launchers import Death, signal_of
 
 _FROM_OUTSIDE = ("terminated", "sighup", "preempted")
 _NETWORK = ("collective_timeout", "comm_error", "rendezvous")
@@ -33,7 +33,7 @@ def diagnose(
     Without `trust_clocks`, the logs are taken to be in the order in which their nodes failed.
     """
     signatures = (*extra, *catalog.built_in())
-    logs = [runs.last_run(parse(lines.clean(source), signatures)) for source in sources]
+    logs = [appended_runs.last_run(parse(lines.clean(source), signatures)) for source in sources]
     events = _merge(logs)
     for finding in () if trust_clocks else events.findings:
         finding.time = ()
@@ -171,7 +171,7 @@ class _Case:
 
     def _signalled(self) -> Death | None:
         """The process that a signal ended, where that signal is not its own way of giving up."""
-        told = [d for d in self._deaths if phrasing.category_of_signal(signal_of(d.code))]
+        told = [d for d in self._deaths if explanations.category_of_signal(signal_of(d.code))]
         told.sort(key=lambda death: signal_of(death.code) in (signal.SIGABRT, signal.SIGTERM))
         first_is_plain = bool(self._deaths) and not signal_of(self._deaths[0].code)
         return next((d for d in told if not (first_is_plain and signal_of(d.code) == signal.SIGTERM)), None)
@@ -180,7 +180,7 @@ class _Case:
         number = signal_of(death.code)
         if root.category in ("host_oom", "preempted") or number == signal.SIGABRT:
             return False
-        if root.category == phrasing.category_of_signal(number):
+        if root.category == explanations.category_of_signal(number):
             return death.rank is not None and root.rank is None and root.category not in _FROM_OUTSIDE
         if number == signal.SIGTERM and root.line.file != death.line.file:
             return False
@@ -192,7 +192,7 @@ class _Case:
         assert number
         alike = {d.rank for d in self._deaths if d.code == death.code and d.rank is not None}
         rank = death.rank if len(alike) <= 2 else None
-        return phrasing.of_signal(number, rank, cite([death.line]), death.host)
+        return explanations.of_signal(number, rank, cite([death.line]), death.host)
 
     def _of_finding(self, finding: Finding, at_most: str = "high") -> Diagnosis:
         signature = finding.signature
@@ -211,7 +211,7 @@ class _Case:
         rank = self._rank(finding)
         death = next((d for d in self._deaths if d.rank == rank and rank is not None), None)
         more = [death.line] if death else []
-        diagnosis = phrasing.of_finding(finding, rank, min(confidence, at_most, key=CONFIDENCES.index), more)
+        diagnosis = explanations.of_finding(finding, rank, min(confidence, at_most, key=CONFIDENCES.index), more)
         origin = finding.line.origin
         host = death.host if death else None
         return dataclasses.replace(diagnosis, host=host or (origin if origin[:1].isalpha() else None))
@@ -241,8 +241,8 @@ class _Case:
         if inferred := ranks.upper_ranks_died(self._events, self._deaths):
             return self._of_inference(inferred, None)
         number = signal_of(self._exit_code)
-        if not self._deaths and number and phrasing.category_of_signal(number):
-            return phrasing.of_signal(number, None, (quote("exit status", None, str(self._exit_code)),))
+        if not self._deaths and number and explanations.category_of_signal(number):
+            return explanations.of_signal(number, None, (quote("exit status", None, str(self._exit_code)),))
         death = self._deaths[0] if self._deaths else None
         code, rank = (death.code, death.rank) if death else (self._exit_code, None)
         if death is None and code in (126, 127):

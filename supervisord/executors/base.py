@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.recovery.ledger import Checkpoint
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.runner import layout
-from trainmedic.supervisord.spec import JobSpec, Shell
-from trainmedic.supervisord.text import Text
+from ...exporters.protocol import layout
+from ..model.errors import UserError
+from ..model.plan import Plan
+from ..observe.saved_files import Checkpoint
+from ..settings.job_options import JobSpec, Shell
+from ..text.formats import Text
 
 T = TypeVar("T")
 

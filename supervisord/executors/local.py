@@ -8,13 +8,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trainmedic.supervisord.executors import runtime
-from trainmedic.supervisord.executors.base import Executor
-from trainmedic.supervisord.home import write_private
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.runner import control, layout
-from trainmedic.supervisord.spec import JobSpec, Shell
-from trainmedic.supervisord.text import Text
+from ...exporters.protocol import layout
+from ..home.paths import write_private
+from ..model.plan import Plan
+from ..runner import control
+from ..settings.job_options import JobSpec, Shell
+from ..text.formats import Text
+from . import runtime
+from .base import Executor
 
 
 class Local(Executor):

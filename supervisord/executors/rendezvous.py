@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from trainmedic.exporters.probe import arguments
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.recovery.plan import TORCH_LAUNCHERS, position_of
+from ...exporters.probe.process import arguments
+from ..model.errors import UserError
+from ..model.plan import TORCH_LAUNCHERS, position_of
 
 _BLANKS = {"NNODES": "nnodes", "NODE_RANK": "node_rank", "MASTER_ADDR": "master_addr", "MASTER_PORT": "master_port"}
 _ACCELERATE = {"num_machines": "nnodes", "machine_rank": "node_rank", "main_process_ip": "master_addr"}

@@ -9,34 +9,46 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from trainmedic.exporters import probe, protocol
-from trainmedic.exporters.probe import boot
-from trainmedic.supervisord import runner
-from trainmedic.supervisord.home import write_private
-from trainmedic.supervisord.runner import control, layout
+from ...exporters.probe import boot
+from ...exporters.protocol import layout
+from ..home.paths import write_private
+from ..runner import control
 
 READY = "launch.ready"  # it becomes the launch once the attempt has been committed
 # What runs on other machines beside the runner. Like the runner, it needs Python 3.8 and nothing else.
-_BUNDLED = (
-    *(f"exporters.{name}" for name in ("ascend", "devices", "nvml", "sensor", "protocol.runs")),
-    *(f"supervisord.{name}" for name in ("executors.outpost", "recovery.ledger")),
-    *(f"supervisord.checkpoints.{name}" for name in ("backups", "custody", "inspect", "links", "rollback")),
-    *(f"supervisord.runner.{name}" for name in ("control", "layout", "node", "processes")),
+BUNDLED = (
+    "exporters/protocol/*.py",
+    "exporters/devices/*.py",
+    "supervisord/checkpoints/*.py",
+    "supervisord/runner/*.py",
+    "supervisord/executors/ssh/remote.py",
+    "supervisord/observe/saved_files.py",
 )
+_PACKAGE = Path(__file__).parents[2]
+# Where the attempt's copy of each folder goes. Relative imports hold, and no path has our name for `pkill` to find.
+_COPIES = {
+    "runner/supervisord/runner": "supervisord/runner",
+    "runner/exporters/protocol": "exporters/protocol",
+    "site/_trainmedic_probe/probe": "exporters/probe",
+    "site/_trainmedic_probe/protocol": "exporters/protocol",
+}
+_RUNNER_MAIN = "from .supervisord.runner.main import main\n\nmain()\n"
 
 
 @functools.cache
 def bundle() -> bytes:
     """A zip file to import from."""
-    names = ["pynvml", *(f"trainmedic.{name}" for name in _BUNDLED)]
-    paths = [Path(*name.split(".")).with_suffix(".py") for name in names]
+    files = {
+        Path("trainmedic", path.relative_to(_PACKAGE)): path.read_bytes()
+        for pattern in BUNDLED
+        for path in _PACKAGE.glob(pattern)
+    }
+    packages = {package / "__init__.py": b"" for name in files for package in name.parents[:-1]}
+    nvml = importlib.util.find_spec("pynvml")
+    assert nvml
     with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for package in {parent for path in paths for parent in path.parents[:-1]}:
-            archive.writestr(f"{package}/__init__.py", "")
-        for name, path in zip(names, paths, strict=True):
-            found = importlib.util.find_spec(name)
-            assert found
-            archive.writestr(str(path), Path(str(found.origin)).read_bytes())
+        for name, content in {**packages, **files, Path("pynvml.py"): Path(str(nvml.origin)).read_bytes()}.items():
+            archive.writestr(str(name), content)
     return data.getvalue()
 
 
@@ -46,14 +58,15 @@ def site_folder(folder: Path) -> Path:
 
 
 def copy(folder: Path) -> None:
-    site = site_folder(folder)
-    shutil.rmtree(folder / "runtime", ignore_errors=True)
-    shutil.copytree(Path(runner.__file__).parent, folder / "runtime" / "runner")
-    package = site / "_trainmedic_probe"
-    shutil.copytree(Path(probe.__file__).parent, package / "probe")
-    shutil.copytree(Path(protocol.__file__).parent, package / "protocol")
-    (package / "__init__.py").touch()
-    (package / "probe" / "sitecustomize.py").rename(site / "sitecustomize.py")
+    runtime, site = folder / "runtime", site_folder(folder)
+    shutil.rmtree(runtime, ignore_errors=True)
+    for target, source in _COPIES.items():
+        shutil.copytree(_PACKAGE / source, runtime / target)
+        for package in Path(target).parents[:-1]:
+            if runtime / package != site:
+                (runtime / package / "__init__.py").touch()
+    (runtime / "runner" / "__main__.py").write_text(_RUNNER_MAIN)
+    (site / "_trainmedic_probe" / "probe" / "sitecustomize.py").rename(site / "sitecustomize.py")
 
 
 def prepare(folder: Path, launch: dict[str, Any], settings: dict[str, Any], edits: dict[str, Any]) -> None:

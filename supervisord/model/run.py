@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from trainmedic.exporters.protocol.runs import Fingerprint, Proof, position_of, program_of
+from ...exporters.protocol.runs import Fingerprint, Proof, position_of, program_of
 
 
 class RunState(enum.StrEnum):

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from trainmedic.supervisord.model.run import Run, RunState
-from trainmedic.supervisord.recovery import lineage
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.recovery.situation import CannotError, Change, Situation
+from ..model.plan import Plan
+from ..model.run import Run, RunState
+from . import lineage
+from .situation import CannotError, Change, Situation
 
 _SHARED = ("master_port", "open_files", "device", "excluded_node", "dataloader_workers", "PYTORCH_CUDA_ALLOC_CONF")
 

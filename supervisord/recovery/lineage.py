@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from trainmedic.exporters.protocol.runs import program_of
-from trainmedic.supervisord.model.run import Run, RunState, stages
-from trainmedic.supervisord.recovery.ledger import Checkpoint
-from trainmedic.supervisord.recovery.situation import Past
+from ...exporters.protocol.runs import program_of
+from ..model.run import Run, RunState, stages
+from ..observe.saved_files import Checkpoint
+from .situation import Past
 
 
 def _runs(attempts: Sequence[Past]) -> list[Run]:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmedic.supervisord.masking import mask
-from trainmedic.supervisord.recovery import isolation, ledger, lineage, remedies, resume
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.recovery.remedies import Remedy
-from trainmedic.supervisord.recovery.rules import RESTART, STOP, STOPS
-from trainmedic.supervisord.recovery.situation import CannotError, Decision, Past, Situation
-from trainmedic.supervisord.text import Text, duration, join, printable
+from ..model.plan import Plan
+from ..observe import saved_files
+from ..text.formats import Text, duration, join, printable
+from ..text.masking import mask
+from . import isolation, lineage, remedies, resume
+from .remedies import Remedy
+from .rules import RESTART, STOP, STOPS
+from .situation import CannotError, Decision, Past, Situation
 
 FINISHED = Text("The job finished.", "任务已完成。")
 _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
@@ -140,10 +141,10 @@ def _saved_new_work(attempts: Sequence[Past], index: int) -> bool:
     healthy = [
         checkpoint
         for checkpoint in past.checkpoints
-        if checkpoint.health == ledger.HEALTHY and checkpoint.kind != ledger.INHERITED
+        if checkpoint.health == saved_files.HEALTHY and checkpoint.kind != saved_files.INHERITED
     ]
     best: dict[str | None, int] = {}
-    for c in (c for before in attempts[:index] for c in before.checkpoints if c.health == ledger.HEALTHY):
+    for c in (c for before in attempts[:index] for c in before.checkpoints if c.health == saved_files.HEALTHY):
         best[c.run] = max(best.get(c.run, -1), c.step or 0)
     return any(c.step is None or c.step > best.get(c.run, best.get(None, -1)) for c in healthy)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from trainmedic.exporters.probe.arguments import merge
-from trainmedic.supervisord.recovery import knobs
-from trainmedic.supervisord.recovery.plan import Plan, reaches_script
-from trainmedic.supervisord.recovery.situation import CannotError, Change, Situation
-from trainmedic.supervisord.text import Text, join
+from ...exporters.probe.process.arguments import merge
+from ..model.plan import Plan, reaches_script
+from ..observe import knobs
+from ..text.formats import Text, join
+from .situation import CannotError, Change, Situation
 
 _STRANGER_SECONDS = 60.0
 _ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"

@@ -6,13 +6,14 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmedic.exporters.protocol.runs import EVERY_RUN, Finish, ResumeOrder
-from trainmedic.supervisord.model.run import RunState
-from trainmedic.supervisord.recovery import ledger, lineage
-from trainmedic.supervisord.recovery.ledger import Checkpoint
-from trainmedic.supervisord.recovery.plan import Plan, reaches_script
-from trainmedic.supervisord.recovery.situation import CannotError, Past, Situation
-from trainmedic.supervisord.text import Text
+from ...exporters.protocol.runs import EVERY_RUN, Finish, ResumeOrder
+from ..model.plan import Plan, reaches_script
+from ..model.run import RunState
+from ..observe import saved_files
+from ..observe.saved_files import Checkpoint
+from ..text.formats import Text
+from . import lineage
+from .situation import CannotError, Past, Situation
 
 _MOST_SAVES = 32
 
@@ -41,16 +42,16 @@ def _goes_back(situation: Situation) -> bool:
 
 
 def _candidates(situation: Situation) -> list[Checkpoint]:
-    line = ledger.of_best_kind(_line(situation))
+    line = saved_files.of_best_kind(_line(situation))
     whole = {(checkpoint.path, checkpoint.time) for checkpoint in situation.whole}
-    sound = (ledger.HEALTHY, ledger.UNSTABLE)
+    sound = (saved_files.HEALTHY, saved_files.UNSTABLE)
     return [c for c in line if c.health in sound and (c.path, c.time) in whole]
 
 
 def choose(situation: Situation) -> Checkpoint | None:
     candidates = _candidates(situation)
     if _goes_back(situation):
-        candidates = [checkpoint for checkpoint in candidates if checkpoint.health == ledger.HEALTHY]
+        candidates = [checkpoint for checkpoint in candidates if checkpoint.health == saved_files.HEALTHY]
         # Twice from one checkpoint with no calm stretch to show for it: the trouble is older than it.
         tries = [past.plan.checkpoint for past in situation.attempts[-2:] if past.outcome.category == "divergence"]
         if len(candidates) > 1 and tries == [candidates[-1]] * 2:
@@ -101,7 +102,7 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
         if chosen is None or chosen.path == path:
             said = not_visible(path, hosts)
             raise CannotError(said.en, said.zh)
-    was_sound = [c for c in ledger.of_best_kind(line) if c.health in (ledger.HEALTHY, ledger.CORRUPT)]
+    was_sound = [c for c in saved_files.of_best_kind(line) if c.health in (saved_files.HEALTHY, saved_files.CORRUPT)]
     if chosen is None and was_sound and not (spec.resumes_itself and situation.last.outcome.category != "divergence"):
         raise CannotError(
             f"No sound checkpoint is left ({was_sound[-1].path} is gone or damaged), and starting over "
@@ -109,13 +110,13 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
             f"没有可用的检查点（{was_sound[-1].path} 已丢失或损坏），从头开始会悄悄丢掉已有进度。"
             "如确需重来，请用 `trainmedic restart JOB --from-scratch`。",
         )
-    bad = (ledger.POISONED, ledger.PARTIAL, ledger.CORRUPT)
+    bad = (saved_files.POISONED, saved_files.PARTIAL, saved_files.CORRUPT)
     diverged = _goes_back(situation)
     later = [c for c in line if (chosen is None or c.time > chosen.time) and (diverged or c.health in bad)]
     plan = replace(plan, checkpoint=chosen, set_aside=paths_of(later, chosen, line))
     if chosen is None:
         return replace(plan, resume_arguments=_arguments(spec.resume_with, None) if situation.unseen else [])
-    if chosen.kind == ledger.INHERITED:  # back in its place, the user's own command finds it
+    if chosen.kind == saved_files.INHERITED:  # back in its place, the user's own command finds it
         return plan
     in_framework = bool(chosen.framework) and not spec.resume_with and not spec.resumes_itself
     return replace(plan, resume_arguments=_arguments(spec.resume_with, chosen), resume_in_framework=in_framework)
@@ -130,10 +131,10 @@ def paths_of(checkpoints: list[Checkpoint], keeping: Checkpoint | None, line: Se
         paths.append(checkpoint.path)
         for file in checkpoint.files:
             goes_with_it = times_written[file.path] > 1 or os.path.splitext(file.path)[0] == stem
-            is_part = not file.role or goes_with_it or ledger.is_step_folder(os.path.dirname(file.path))
-            paths += [file.path] * (is_part and not ledger.is_under(file.path, checkpoint.path))
+            is_part = not file.role or goes_with_it or saved_files.is_step_folder(os.path.dirname(file.path))
+            paths += [file.path] * (is_part and not saved_files.is_under(file.path, checkpoint.path))
     needed = [file.path for file in keeping.files] if keeping else []
-    return [path for path in dict.fromkeys(paths) if not any(ledger.is_under(file, path) for file in needed)]
+    return [path for path in dict.fromkeys(paths) if not any(saved_files.is_under(file, path) for file in needed)]
 
 
 def _arguments(template: str | None, checkpoint: Checkpoint | None) -> list[str]:

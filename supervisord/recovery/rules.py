@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trainmedic.supervisord.tomlfile import Table
+from ..settings.toml_file import Table
 
 RESTART, STOP = "restart", "stop"
 STOPS = (

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from trainmedic.supervisord.model.run import Run
-from trainmedic.supervisord.recovery.knobs import Knob
-from trainmedic.supervisord.recovery.ledger import Checkpoint
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.recovery.rules import Rule
-from trainmedic.supervisord.spec import JobSpec
-from trainmedic.supervisord.text import Text
+from ..model.plan import Plan
+from ..model.run import Run
+from ..observe.knobs import Knob
+from ..observe.saved_files import Checkpoint
+from ..settings.job_options import JobSpec
+from ..text.formats import Text
+from .rules import Rule
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ import threading
 import time
 from typing import Any
 
-from . import helpers, layout, oom, processes, standby, vitals
+from ...exporters.protocol import layout
+from . import oom, process_stats, processes, sidecars, standby
 from .control import STOP_SIGNAL
-from .family import Family, become_subreaper
 from .pipes import Pipes
+from .process_tree import Family, become_subreaper
 
 _POLL_SECONDS, _SWEEP_SECONDS, _ORDERS_SECONDS = 0.05, 0.1, 0.5
 _WARNINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)  # what Slurm's --signal usually sends
@@ -101,7 +102,7 @@ class Runner:
         threads: list[tuple[Any, ...]] = [(self._await_orders,)]
         if "attempt" in self._launch:
             env = {name: value for name, value in self._launch["env"].items() if name != layout.MARKER}
-            relay = helpers.start_sensor(os.path.join(self._attempt, layout.BUNDLE), env)
+            relay = sidecars.start_device_reporter(os.path.join(self._attempt, layout.BUNDLE), env)
             threads.append((relay, self._pipes.add_pulse))
         if earlier:
             self._family.adopt(journal.get("job"), journal.get("status"))
@@ -109,7 +110,7 @@ class Runner:
             return
         self._pipes.start(echo=bool(self._launch.get("is_script")))
         watched = (self._family.host, self._family.roots, lambda: self._pipes.last_step, self._pipes.add_pulse)
-        for target, *args in (*threads, (vitals.report_for_ever, *watched)):
+        for target, *args in (*threads, (process_stats.report_for_ever, *watched)):
             threading.Thread(target=target, args=args, daemon=True).start()
         self._follow()
         self._pipes.finish()

@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 
-from . import layout, processes
+from ...exporters.protocol import layout
+from . import processes
 
 STOP_SIGNAL = signal.SIGUSR1
 

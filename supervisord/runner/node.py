@@ -7,7 +7,7 @@ import os
 import socket
 import time
 
-from . import layout
+from ...exporters.protocol import layout
 
 _NODE = "TRAINMEDIC_NODE"  # the probe reads it
 

@@ -9,8 +9,8 @@ import select
 import subprocess
 import time
 
-from . import layout
-from .helpers import Terminal
+from ...exporters.protocol import layout
+from .sidecars import Terminal
 from .streams import Segments, Stream
 
 _SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python names only from 3.10

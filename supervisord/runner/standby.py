@@ -7,9 +7,9 @@ import os
 import time
 from typing import Any
 
-from . import layout
-from .family import Family
+from ...exporters.protocol import layout
 from .pipes import Pipes
+from .process_tree import Family
 
 _POLL_SECONDS = 0.01
 _ABANDONED_SECONDS = 900.0  # after the attempt before ours has ended, with no agent to decide

@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 
-from . import layout
+from ...exporters.protocol import layout
 
 SEGMENT_BYTES = 16 << 20
 BACKLOG_BYTES = 8 << 20

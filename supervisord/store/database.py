@@ -14,9 +14,9 @@ from typing import Any
 import sqlalchemy
 from sqlalchemy.orm import Session
 
-from trainmedic.supervisord.errors import NotFoundError, UserError, suggestion
-from trainmedic.supervisord.store.models import Fact, Job
-from trainmedic.supervisord.text import printable
+from ..model.errors import NotFoundError, UserError, suggestion
+from ..text.formats import printable
+from .tables import Fact, Job
 
 LAST_ID = "last job id"
 _MIGRATIONS = Path(__file__).with_name("migrations")

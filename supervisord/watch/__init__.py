@@ -1,1 +1,1 @@
-"""Following a running attempt. Pure: records in, state and conclusions out."""
+"""Judging a running attempt. Pure: an observation in, findings and reasons to stop out."""

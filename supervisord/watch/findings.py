@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from trainmedic.supervisord.masking import mask
-from trainmedic.supervisord.model.run import RunState
-from trainmedic.supervisord.recovery import knobs
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.recovery.situation import Outcome
-from trainmedic.supervisord.text import Text, printable
-from trainmedic.supervisord.watch import peers, stacks, stall
-from trainmedic.supervisord.watch.finding import Finding
-from trainmedic.supervisord.watch.observation import MOST_RANKS, Observation
-from trainmedic.supervisord.watch.rank import Rank
-from trainmedic.supervisord.watch.rhythm import Rhythm
+from ..model.finding import Finding
+from ..model.plan import Plan
+from ..model.run import RunState
+from ..observe import knobs, stacks
+from ..observe.observation import MOST_RANKS, Observation
+from ..observe.rank import Rank
+from ..observe.stall_clock import Rhythm
+from ..recovery.situation import Outcome
+from ..text.formats import Text, printable
+from ..text.masking import mask
+from . import peers, stall
 
 _RECOVERY_STEPS = 10
 _RECOVERY_SECONDS = 300.0

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from trainmedic.exporters.devices import Device
-from trainmedic.supervisord.text import Text, duration, join, number_ranges, printable, size
-from trainmedic.supervisord.watch.finding import Finding
-from trainmedic.supervisord.watch.observation import Observation
+from ...exporters.devices.selection import Device
+from ..model.finding import Finding
+from ..observe.observation import Observation
+from ..text.formats import Text, duration, join, number_ranges, printable, size
 
 _RESOURCES = {
     "memory": (

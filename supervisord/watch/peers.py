@@ -5,11 +5,11 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from trainmedic.exporters.devices import Device
-from trainmedic.supervisord.text import Text, join, number_ranges, printable
-from trainmedic.supervisord.watch.finding import Finding
-from trainmedic.supervisord.watch.observation import Observation
-from trainmedic.supervisord.watch.rank import Rank
+from ...exporters.devices.selection import Device
+from ..model.finding import Finding
+from ..observe.observation import Observation
+from ..observe.rank import Rank
+from ..text.formats import Text, join, number_ranges, printable
 
 _LEAST_STEPS = 16
 _LEAST_LAG, _LEAST_SHARE = 0.01, 0.1  # seconds, and of the step

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainmedic.supervisord.text import Text, duration, join, number_ranges, printable
-from trainmedic.supervisord.watch import stacks
-from trainmedic.supervisord.watch.observation import Observation
-from trainmedic.supervisord.watch.rhythm import Rhythm
-from trainmedic.supervisord.watch.stacks import Standing
+from ..observe import stacks
+from ..observe.observation import Observation
+from ..observe.stacks import Standing
+from ..observe.stall_clock import Rhythm
+from ..text.formats import Text, duration, join, number_ranges, printable
 
 # Seconds, for a job with short steps that has not paused before. A slower rhythm stretches each.
 _WARN_STILL, _WARN_SPINNING, _WARN_BUSY, _WARN_START = 25.0, 40.0, 900.0, 120.0

@@ -3,16 +3,17 @@
 import dataclasses
 from typing import Any
 
-from trainmedic.exporters.protocol.runs import Proof
-from trainmedic.supervisord.diagnosis import resuming
-from trainmedic.supervisord.diagnosis.attempt import of_divergence
-from trainmedic.supervisord.diagnosis.model import Diagnosis, quote
-from trainmedic.supervisord.diagnosis.phrasing import plain
-from trainmedic.supervisord.recovery.ledger import Checkpoint
-from trainmedic.supervisord.text import Text
-from trainmedic.supervisord.watch import divergence, stall
-from trainmedic.supervisord.watch.observation import Observation
-from trainmedic.supervisord.watch.rhythm import Rhythm
+from ...exporters.protocol.runs import Proof
+from ..diagnosis import failed_resume
+from ..diagnosis.attempt import of_divergence
+from ..diagnosis.explanations import plain
+from ..model.verdict import Diagnosis, quote
+from ..observe import divergence
+from ..observe.observation import Observation
+from ..observe.saved_files import Checkpoint
+from ..observe.stall_clock import Rhythm
+from ..text.formats import Text
+from . import stall
 
 CANCEL, RESTART = "cancel", "restart"
 PEER, NO_START = "peer", "no start"  # another node has failed; it could not be set up. Neither is a cause itself.
@@ -59,5 +60,5 @@ def diagnosis_of(stop: dict[str, Any], seen: Observation) -> Diagnosis | None:
         found = {"rank": stop.get("rank"), "host": stop.get("host"), "evidence": evidence}
         return plain(stop.get("category", HANG), "medium", Text(**stop.get("summary", {})), **found)
     if stop["reason"] == NOT_RESUMED:
-        return resuming.of_refusal(Proof(stop.get("proof", Proof.NOT_RESUMED)), stop["checkpoint"])
+        return failed_resume.of_refusal(Proof(stop.get("proof", Proof.NOT_RESUMED)), stop["checkpoint"])
     return None

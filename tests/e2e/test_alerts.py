@@ -12,7 +12,7 @@ import httpx
 from support.harness import ROOT, free_port, program, until
 from trainmedic.alerts.message import Message
 from trainmedic.supervisord.store.database import Database
-from trainmedic.supervisord.store.models import Outgoing
+from trainmedic.supervisord.store.tables import Outgoing
 
 FAIL = ["python", "-c", "raise ValueError('<!channel> <@all> ``` [x](http://y) ' + '错' * 5000)"]
 

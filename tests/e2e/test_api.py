@@ -13,7 +13,8 @@ import jsonschema
 import pytest
 
 from support.harness import Medic, require, until
-from trainmedic.client import Client, NotFoundError, UserError
+from trainmedic.client import Client
+from trainmedic.supervisord.model.errors import NotFoundError, UserError
 
 
 @pytest.fixture

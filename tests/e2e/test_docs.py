@@ -8,7 +8,7 @@ import pytest
 
 from support.harness import BIN, PATIENCE, ROOT, free_port
 from support.servers import Slurm, Sshd
-from trainmedic.supervisord import config
+from trainmedic.supervisord.settings import config
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

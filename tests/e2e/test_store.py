@@ -10,10 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from support.harness import BIN, Medic, causes, is_alive, program, release, require, until
-from trainmedic.supervisord.errors import NotFoundError, UserError
-from trainmedic.supervisord.home import is_on_network
+from trainmedic.supervisord.home.paths import is_on_network
+from trainmedic.supervisord.model.errors import NotFoundError, UserError
 from trainmedic.supervisord.store.database import Database, find_job, next_id
-from trainmedic.supervisord.store.models import Base, Job
+from trainmedic.supervisord.store.tables import Base, Job
 
 WAITS = ["sh", "-c", "echo $$ >> pid; until [ -e go ]; do sleep .05; done"]
 

@@ -11,7 +11,7 @@ import termios
 import pytest
 
 from support.harness import BIN, RESUME, held, program, release, until
-from trainmedic.supervisord.cli.top import sparkline
+from trainmedic.supervisord.cli.commands.top import sparkline
 
 HOSTILE = "</pre></title><script>document.title='owned'</script><img src=x onerror=alert(1)>{{7*7}}"
 

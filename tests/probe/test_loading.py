@@ -8,8 +8,8 @@ import torch
 
 from support.harness import BIN, free_port, program
 from support.probed import probed
-from trainmedic.exporters.probe import readback
-from trainmedic.supervisord.spool import Spool
+from trainmedic.exporters.probe.tensors import readback
+from trainmedic.supervisord.spool.reader import Spool
 
 STEP = """
 import torch

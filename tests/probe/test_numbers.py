@@ -10,8 +10,8 @@ import pytest
 from support.harness import BIN, JOBS, TORCHRUN, free_port
 from support.jobs import loops
 from support.probed import probed
-from trainmedic.supervisord.recovery import ledger
-from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.observe import saved_files
+from trainmedic.supervisord.observe.observation import Observation
 
 
 def reported(records):
@@ -101,6 +101,6 @@ def test_library(tmp_path, name):
         assert_true(of_rank, truths, tolerance=1e-3)
     assert not [record for record in records if record["type"] == "fault"]
     files = [record for record in records if record["type"] in ("saving", "saved", "renamed")]
-    newest = ledger.build(files, 1, len(truths), None)[-1]
-    assert (newest.step, newest.kind) == (len(truths), ledger.RESUMABLE)
+    newest = saved_files.build(files, 1, len(truths), None)[-1]
+    assert (newest.step, newest.kind) == (len(truths), saved_files.RESUMABLE)
     assert os.path.basename(newest.path) in ("checkpoint-12", "epoch=3-step=12.ckpt", "global_step6")

@@ -5,7 +5,7 @@ import sys
 
 from support.probed import probed
 from trainmedic.supervisord.checkpoints import inspect
-from trainmedic.supervisord.recovery import ledger
+from trainmedic.supervisord.observe import saved_files
 
 SCRIPT = """
 import io, os, shutil, safetensors.torch, torch, torch.distributed.checkpoint as dcp
@@ -42,7 +42,9 @@ for save in (
 
 def test_each_way_of_saving(tmp_path):
     records, _ = probed(tmp_path, [sys.executable, "-c", SCRIPT])
-    found = ledger.build([r for r in records if r["type"] in ("saving", "saved", "renamed", "removed")], 1, 9, None)
+    found = saved_files.build(
+        [r for r in records if r["type"] in ("saving", "saved", "renamed", "removed")], 1, 9, None
+    )
     assert [(c.step, os.path.basename(c.path), c.kind, len(c.files)) for c in found] == [
         (2, "export.safetensors", "weights", 1),
         (3, "best.pt", "snapshot", 1),

@@ -22,7 +22,7 @@ import psutil
 
 from support.chat import Chat
 from support.harness import Medic, causes, is_alive, require, until
-from trainmedic.supervisord import submission
+from trainmedic.supervisord.cli import submission
 from trainmedic.supervisord.cli.client import BusyError, NoAgentError
 
 SECRET = f"hunter2-{uuid.uuid4().hex}"

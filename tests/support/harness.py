@@ -16,7 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from trainmedic.supervisord.cli.client import Client, NoAgentError
-from trainmedic.supervisord.home import Home
+from trainmedic.supervisord.home.paths import Home
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS = Path(__file__).parent / "jobs"

@@ -14,12 +14,13 @@ from pathlib import Path
 import sqlalchemy
 
 from trainmedic.alerts import delivery
-from trainmedic.supervisord.agent import daemon
+from trainmedic.exporters.protocol import layout
+from trainmedic.supervisord.api import server
 from trainmedic.supervisord.checkpoints import custody, links
 from trainmedic.supervisord.diagnosis import catalog
 from trainmedic.supervisord.executors import runtime
-from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.runner import control, layout
+from trainmedic.supervisord.home.paths import Home
+from trainmedic.supervisord.runner import control
 
 fuse, left = Path(sys.argv[1]), []
 
@@ -67,7 +68,7 @@ catalog.built_in()
 while True:
     if not (agent := os.fork()):
         try:
-            daemon.run(Home.find(), detached=True)
+            server.run(Home.find(), detached=True)
         finally:
             os._exit(1)
     os.waitpid(agent, 0)

@@ -6,8 +6,8 @@ import subprocess
 import threading
 
 from support.harness import BIN, JOBS, PATIENCE, SITE
+from trainmedic.exporters.protocol import layout
 from trainmedic.supervisord.executors import runtime
-from trainmedic.supervisord.runner import layout
 
 
 def probed(folder, command, env=None, **settings):

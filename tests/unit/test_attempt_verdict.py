@@ -5,9 +5,9 @@ import os
 import pytest
 
 from trainmedic.supervisord.diagnosis.attempt import diagnose
-from trainmedic.supervisord.diagnosis.model import Source
+from trainmedic.supervisord.model.verdict import Source
+from trainmedic.supervisord.observe.observation import Observation
 from trainmedic.supervisord.runner import oom
-from trainmedic.supervisord.watch.observation import Observation
 
 KILLED = Source("output", [(1, "failed (exitcode: -9) local_rank: 1 (pid: 4242) of binary: python")])
 

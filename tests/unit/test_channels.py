@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from support.chat import Chat
 from support.harness import program
-from trainmedic.alerts import delivery, storm
+from trainmedic.alerts import delivery, rate_limit
 from trainmedic.alerts.channel import Channel, Sent
 from trainmedic.alerts.message import Message
 
@@ -119,14 +119,14 @@ def test_digests_lose_no_job_on_any_service(chat, events, name):
         chat.received.clear()
         left = waiting
         while left:
-            merged, taken = storm.digest(left)
+            merged, taken = rate_limit.digest(left)
             assert delivery.send(merged, Channel(kind, kind, chat.url(kind))) == Sent()
             left = [message for message in left if message not in taken]
         assert set(re.findall(r"\((\d+)\)", "".join(chat.texts(kind)))) == {str(job) for job, _ in events}
 
 
 def test_the_pace_stays_within_twenty_a_minute():
-    pace, now, sent = storm.Pace(), 1000.0, []
+    pace, now, sent = rate_limit.Pace(), 1000.0, []
     while now < 1300:
         now += pace.wait(now)
         pace.spend(now, 1)

@@ -7,16 +7,16 @@ import safetensors.torch
 import torch
 
 from trainmedic.supervisord.checkpoints import inspect
-from trainmedic.supervisord.recovery import ledger
+from trainmedic.supervisord.observe import saved_files
 
 
 @pytest.mark.parametrize(("name", "save"), [("a.pt", torch.save), ("a.safetensors", safetensors.torch.save_file)])
 def test_a_torn_file_is_noticed_without_loading_it(tmp_path, name, save):
     path = tmp_path / name
     save({"weight": torch.ones(1000)}, str(path))
-    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [ledger.HEALTHY]
+    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [saved_files.HEALTHY]
     os.truncate(path, 2000)
-    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [ledger.PARTIAL]
+    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [saved_files.PARTIAL]
 
 
 def record(path, step, kind="resumable", type="saved"):
@@ -27,17 +27,19 @@ def record(path, step, kind="resumable", type="saved"):
 def test_a_save_that_was_cut_short_is_partial():
     whole = [record("/c/1/model.pt", 1, "weights"), record("/c/1/optimizer.pt", 1)]
     for last in ([record("/c/2/model.pt", 2, "weights")], [record("/c/2/model.pt", 2, type="saving")]):
-        found = ledger.build([*whole, *last], 1, 2, None)
+        found = saved_files.build([*whole, *last], 1, 2, None)
         assert [(c.path, c.health) for c in found] == [("/c/1", "healthy"), ("/c/2/model.pt", "partial")]
 
 
 def test_a_checkpoint_from_a_spike_that_passed_is_sound_and_exports_come_last():
     records = [{**record(f"/c/{step}.pt", step), "calm": False} for step in (1, 5)]
-    found = ledger.mark_proven(ledger.build([*records, record("/c/best.pt", 7, "snapshot")], 1, 9, None), safe_step=3)
-    assert [(c.step, c.health) for c in ledger.of_best_kind(found)] == [(1, "healthy"), (5, "unstable")]
+    found = saved_files.mark_proven(
+        saved_files.build([*records, record("/c/best.pt", 7, "snapshot")], 1, 9, None), safe_step=3
+    )
+    assert [(c.step, c.health) for c in saved_files.of_best_kind(found)] == [(1, "healthy"), (5, "unstable")]
 
 
 def test_copies_are_one_checkpoint_and_saved_tensors_are_none():
     records = [record(f"/run1/{name}", 5) for name in ("best.pt", "last.pt", "step5.pt")]
-    found = ledger.build([*records, record("/run1/features.pt", 6, "companion")], 1, 9, None)
+    found = saved_files.build([*records, record("/run1/features.pt", 6, "companion")], 1, 9, None)
     assert [checkpoint.path for checkpoint in found] == ["/run1/step5.pt"]

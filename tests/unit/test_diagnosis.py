@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.harness import shared
-from trainmedic.supervisord import logfiles
+from trainmedic.supervisord.cli import log_files
 from trainmedic.supervisord.cli.main import main
-from trainmedic.supervisord.diagnosis import catalog, sieve
-from trainmedic.supervisord.diagnosis.model import Source
+from trainmedic.supervisord.diagnosis import catalog, log_filter
 from trainmedic.supervisord.diagnosis.verdict import diagnose
+from trainmedic.supervisord.model.verdict import Source
 from trainmedic.supervisord.recovery import rules
 
 NEEDLES = catalog.needles(catalog.built_in())
@@ -39,11 +39,11 @@ def timeout(rank, operation="ALLREDUCE"):
 
 
 def of(text, exit_code=None):
-    return diagnose([Source("log", sieve.sieve([text.encode()], NEEDLES))], exit_code)
+    return diagnose([Source("log", log_filter.sieve([text.encode()], NEEDLES))], exit_code)
 
 
 def of_files(*paths, exit_code=None):
-    return diagnose(logfiles.read_all(map(str, paths), NEEDLES)[0], exit_code)
+    return diagnose(log_files.read_all(map(str, paths), NEEDLES)[0], exit_code)
 
 
 @pytest.fixture(scope="module")
@@ -229,7 +229,7 @@ def test_advice_uses_the_numbers(figures, kind, said):
 
 def test_a_cause_buried_in_a_large_log_keeps_its_line_number():
     filler = b"compiling kernel variant number 1234\n" * 100_000
-    lines = sieve.sieve([filler, filler[:370], raised(OOM, 5).encode(), filler, failed(1, 5).encode()], NEEDLES)
+    lines = log_filter.sieve([filler, filler[:370], raised(OOM, 5).encode(), filler, failed(1, 5).encode()], NEEDLES)
     got = diagnose([Source("log", lines)], 1)
     assert (got.category, got.rank, got.evidence[0].line) == ("gpu_oom", 5, 100_014)
     assert len(lines) < 30_000
@@ -237,7 +237,7 @@ def test_a_cause_buried_in_a_large_log_keeps_its_line_number():
 
 def test_the_silent_one_of_4096_ranks():
     text = "".join(timeout(rank) * 3 for rank in range(4096) if rank != 1234)
-    assert len(text) > sieve.WHOLE_BYTES
+    assert len(text) > log_filter.WHOLE_BYTES
     assert of(text, 1).rank == 1234
 
 
@@ -268,7 +268,7 @@ PIECES += ["-- Process 1 terminated with", "During handling of the above", "loss
     st.integers(-70, 300),
 )
 def test_any_text_gets_a_verdict(pieces, exit_code):
-    lines = sieve.sieve(["".join(pieces).encode(errors="replace")], NEEDLES)
+    lines = log_filter.sieve(["".join(pieces).encode(errors="replace")], NEEDLES)
     got = diagnose([Source("log", lines)], exit_code)
     assert got.category in catalog.categories()
     assert all(evidence.text.replace("\u200d", "").isprintable() for evidence in got.evidence)

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from support.harness import ROOT, Metrics, program, shared
 from trainmedic.deploy import dashboards
-from trainmedic.exporters import ascend, collector, devices, progress
-from trainmedic.exporters.devices import Device
+from trainmedic.exporters import metrics, progress
+from trainmedic.exporters.devices import ascend, selection
+from trainmedic.exporters.devices.selection import Device
 
 
 @pytest.mark.parametrize(
@@ -86,25 +87,25 @@ def test_npu_smi(tmp_path, monkeypatch):
     }
     assert (second.values["up"], second.values["memory_total_bytes"]) == (0, 32768 << 20)
     assert "power_watts" not in second.values
-    assert devices.of_rank([first, second], {"kind": "npu", "index": 0, "visible": "1"}, 7) is second
+    assert selection.of_rank([first, second], {"kind": "npu", "index": 0, "visible": "1"}, 7) is second
 
 
 def test_a_rank_is_joined_by_uuid_and_never_by_cudas_numbering():
     found = [Device(0, "GPU-aaa", "", "cuda", processes={7: 1}), Device(1, "GPU-bbb", "", "cuda")]
-    assert devices.of_rank(found, {"kind": "cuda", "index": 0, "uuid": "bbb"}, 7) is found[1]
-    assert devices.of_rank(found, {"kind": "cuda", "index": 1, "uuid": None}, 8) is None
+    assert selection.of_rank(found, {"kind": "cuda", "index": 0, "uuid": "bbb"}, 7) is found[1]
+    assert selection.of_rank(found, {"kind": "cuda", "index": 1, "uuid": None}, 8) is None
 
 
 def test_every_metric_is_documented_and_passes_promtool():
-    page = collector.render([({"job_name": "a"}, dict.fromkeys(collector.METRICS, math.nan))])
+    page = metrics.render([({"job_name": "a"}, dict.fromkeys(metrics.METRICS, math.nan))])
     subprocess.run([program("promtool"), "check", "metrics"], input=page, check=True)
     manual = (ROOT / "docs/metrics.md").read_text()
-    assert [name for name in collector.METRICS if f"`{name}`" not in manual] == []
+    assert [name for name in metrics.METRICS if f"`{name}`" not in manual] == []
 
 
 @given(st.text(st.characters(codec="utf-8")), st.floats(allow_nan=False))
 def test_any_label_and_value_are_read_back(name, value):
-    page = collector.render([({"job_name": name}, {"rank_loss": value, "rank_step": None})])
+    page = metrics.render([({"job_name": name}, {"rank_loss": value, "rank_step": None})])
     assert [(s.labels, s.value) for s in Metrics(page.decode()).samples] == [({"job_name": name}, value)]
 
 

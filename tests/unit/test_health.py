@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from trainmedic.exporters.probe import graphs
-from trainmedic.exporters.probe.health import Health
-from trainmedic.exporters.probe.losses import LossLevel
-from trainmedic.supervisord.watch import divergence
-from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.exporters.probe.health.losses import LossLevel
+from trainmedic.exporters.probe.health.stability import Health
+from trainmedic.exporters.probe.tensors import graphs
+from trainmedic.supervisord.observe import divergence
+from trainmedic.supervisord.observe.observation import Observation
 
 
 def watch(samples):

@@ -12,17 +12,18 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from trainmedic.exporters.devices import Device
-from trainmedic.supervisord import lifecycle
+from trainmedic.exporters.devices.selection import Device
+from trainmedic.exporters.protocol import layout
+from trainmedic.supervisord.agent.attempts.supervisor import Supervisor
 from trainmedic.supervisord.agent.context import Context
-from trainmedic.supervisord.agent.outbox import Outbox
+from trainmedic.supervisord.agent.notify.outbox import Outbox
 from trainmedic.supervisord.agent.requests import Requests
-from trainmedic.supervisord.agent.supervisor import Supervisor
-from trainmedic.supervisord.errors import UserError
 from trainmedic.supervisord.executors import runtime
-from trainmedic.supervisord.home import Home
-from trainmedic.supervisord.runner import control, layout
-from trainmedic.supervisord.spec import JobSpec, Shell
+from trainmedic.supervisord.home.paths import Home
+from trainmedic.supervisord.model import lifecycle
+from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.runner import control
+from trainmedic.supervisord.settings.job_options import JobSpec, Shell
 from trainmedic.supervisord.store.database import Database
 
 DEVICES = [Device(index, f"GPU-{index}", "", "cuda", {"up": 1}) for index in range(2)]

@@ -5,15 +5,17 @@ import os
 import pickle
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
-from trainmedic.supervisord.agent.nodes import Nodes
+from trainmedic.exporters.protocol import layout
 from trainmedic.supervisord.diagnosis import attempt, catalog
-from trainmedic.supervisord.executors import link, runtime
-from trainmedic.supervisord.runner import layout
-from trainmedic.supervisord.spool import Spool
-from trainmedic.supervisord.watch.observation import Observation
+from trainmedic.supervisord.executors import runtime
+from trainmedic.supervisord.executors.ssh import connection
+from trainmedic.supervisord.observe.observation import Observation
+from trainmedic.supervisord.spool.nodes import Nodes
+from trainmedic.supervisord.spool.reader import Spool
 
 OOM = "[rank8]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
 
@@ -70,7 +72,8 @@ def test_slurms_state_explains_the_end(tmp_path, state, code, category):
 
 def test_what_is_sent_to_a_host_needs_only_the_standard_library(tmp_path):
     (tmp_path / "bundle.zip").write_bytes(runtime.bundle())
-    names = [f"trainmedic.{name}" for name in runtime._BUNDLED]
+    files = zipfile.ZipFile(tmp_path / "bundle.zip").namelist()
+    names = [name.removesuffix(".py").replace("/", ".") for name in files]
     code = f"import sys; sys.path.insert(0, 'bundle.zip'); import {', '.join(names)}"
     python = os.environ.get("TRAINMEDIC_OLD_PYTHON", sys.executable)
     assert subprocess.run([python, "-I", "-S", "-c", code], cwd=tmp_path, capture_output=True).stderr == b""
@@ -79,4 +82,4 @@ def test_what_is_sent_to_a_host_needs_only_the_standard_library(tmp_path):
 def test_a_host_cannot_make_the_agent_run_anything(tmp_path):
     (tmp_path / "answer").write_bytes(pickle.dumps(os.getcwd))
     with (tmp_path / "answer").open("rb") as answer, pytest.raises(pickle.UnpicklingError):
-        link._Answer(answer).load()
+        connection._Answer(answer).load()

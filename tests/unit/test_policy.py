@@ -6,20 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainmedic.supervisord import lifecycle
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.recovery import knobs, ledger, policy, rules
-from trainmedic.supervisord.recovery.ledger import Checkpoint, File
-from trainmedic.supervisord.recovery.plan import Plan, render
+from trainmedic.supervisord.model import lifecycle
+from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.model.plan import Plan, render
+from trainmedic.supervisord.observe import knobs, saved_files
+from trainmedic.supervisord.observe.saved_files import Checkpoint, File
+from trainmedic.supervisord.recovery import policy, rules
 from trainmedic.supervisord.recovery.situation import Machine, Outcome, Past, Situation
-from trainmedic.supervisord.spec import JobSpec
+from trainmedic.supervisord.settings.job_options import JobSpec
 
 SPEC = JobSpec(["python", "t.py"], "/w", "t", resume_with="--resume {checkpoint}")
 
 
-def saved(step, health=ledger.HEALTHY, attempt=1):
+def saved(step, health=saved_files.HEALTHY, attempt=1):
     path = f"/w/{step}.pt"
-    return Checkpoint(path, step, attempt * 1000 + step, attempt, ledger.RESUMABLE, health, (File(path, 1, 1),))
+    return Checkpoint(path, step, attempt * 1000 + step, attempt, saved_files.RESUMABLE, health, (File(path, 1, 1),))
 
 
 def ended(category, checkpoints=(), plan=None, **outcome):
@@ -84,7 +85,7 @@ def test_more_processes_than_devices():
 
 
 def test_divergence_goes_back_past_the_poisoned_and_then_further():
-    first = ended("divergence", [saved(10), saved(20), saved(30, ledger.POISONED)])
+    first = ended("divergence", [saved(10), saved(20), saved(30, saved_files.POISONED)])
     plan = decide(first).plan
     assert (plan.checkpoint.step, plan.set_aside, plan.lr_scale) == (20, ["/w/30.pt"], 0.5)
     second = ended("divergence", plan=plan)
@@ -131,7 +132,7 @@ def test_no_history_leads_to_a_harmful_restart(history, can_resume, budget):
     attempts, plan, since_progress = [], Plan(), 0
     for number, (category, soundness) in enumerate(history, 1):
         start = plan.checkpoint.step if plan.checkpoint else 0
-        healths = [ledger.HEALTHY if sound else ledger.POISONED for sound in sorted(soundness, reverse=True)]
+        healths = [saved_files.HEALTHY if sound else saved_files.POISONED for sound in sorted(soundness, reverse=True)]
         written = [saved(start + i + 1, health, number) for i, health in enumerate(healths)]
         attempts.append(ended(category, written, plan))
         decision = decide(*attempts, spec=spec)
@@ -146,9 +147,9 @@ def test_no_history_leads_to_a_harmful_restart(history, can_resume, budget):
         assert can_resume or not everything
         assert decision.plan.lr_scale == plan.lr_scale * (0.5 if category == "divergence" else 1)
         plan = decision.plan
-        assert bool(plan.checkpoint) == any(c.health == ledger.HEALTHY for c in everything)
+        assert bool(plan.checkpoint) == any(c.health == saved_files.HEALTHY for c in everything)
         assert not plan.checkpoint or (
-            plan.checkpoint.health == ledger.HEALTHY and plan.checkpoint.path not in plan.set_aside
+            plan.checkpoint.health == saved_files.HEALTHY and plan.checkpoint.path not in plan.set_aside
         )
 
 

@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainmedic.exporters.devices import Device, variables_for
-from trainmedic.supervisord import timing
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.executors import rendezvous, sbatch
-from trainmedic.supervisord.queueing import Claim, share_out
-from trainmedic.supervisord.spec import JobSpec
+from trainmedic.exporters.devices.selection import Device, variables_for
+from trainmedic.supervisord.agent.queue.allocation import Claim, share_out
+from trainmedic.supervisord.executors import rendezvous
+from trainmedic.supervisord.executors.slurm import sbatch
+from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.settings import schedule
+from trainmedic.supervisord.settings.job_options import JobSpec
 
 GPUS = list("abcdefgh")
 
@@ -48,7 +49,7 @@ def test_an_npu_job_gets_the_ascend_variable():
 )
 def test_cron_means_what_crontab_means(cron, expected):
     zone = zoneinfo.ZoneInfo("America/New_York")
-    found = timing.next_run(cron, zone.key, datetime.datetime(2030, 3, 9, 12, tzinfo=zone).timestamp())
+    found = schedule.next_run(cron, zone.key, datetime.datetime(2030, 3, 9, 12, tzinfo=zone).timestamp())
     assert datetime.datetime.fromtimestamp(found, zone).strftime("%m-%d %H:%M %a") == expected
 
 
@@ -57,15 +58,15 @@ def test_cron_means_what_crontab_means(cron, expected):
 )
 def test_at(text, hours):
     now = datetime.datetime(2030, 1, 5, 12)
-    assert timing.parse_time(text, now) - now.astimezone() == datetime.timedelta(hours=hours)
+    assert schedule.parse_time(text, now) - now.astimezone() == datetime.timedelta(hours=hours)
 
 
 @given(st.text("0123456789*/-,: +hdTLmon#@", max_size=24))
 def test_any_time_or_schedule_is_taken_or_refused_in_words(text):
     now = datetime.datetime(2030, 1, 5)
     for parse in (
-        lambda: timing.parse_time(text, now).timestamp(),
-        lambda: timing.next_run(text, "+0800", now.timestamp()),
+        lambda: schedule.parse_time(text, now).timestamp(),
+        lambda: schedule.next_run(text, "+0800", now.timestamp()),
     ):
         try:
             found = parse()

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.harness import ROOT
-from trainmedic.supervisord import config, spec, tomlfile
-from trainmedic.supervisord.errors import UserError
-from trainmedic.supervisord.masking import mask, mask_command
-from trainmedic.supervisord.timing import parse_duration
+from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.settings import config, job_options, toml_file
+from trainmedic.supervisord.settings.schedule import parse_duration
+from trainmedic.supervisord.text.masking import mask, mask_command
 
 SLACK = '[[alerts]]\ntype = "slack"\nurl = "https://example.com/secret"\n'
 
@@ -57,14 +57,14 @@ VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from([*KEYS, *spec.OPTIONS]), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from([*KEYS, *job_options.OPTIONS]), VALUES, max_size=2))
 def test_any_file_is_taken_or_refused_with_its_line(tmp_path_factory, table):
     path = tmp_path_factory.mktemp("toml") / "any.toml"
     path.write_text("".join(f"{key} = {value}\n" for key, value in table.items()))
-    job = tomlfile.load(path)
+    job = toml_file.load(path)
     job.values = {"command": "true", **job.values, "cwd": "/"}
     refusals = []
-    for read in (lambda: config.load(path), lambda: spec.from_table(job)):
+    for read in (lambda: config.load(path), lambda: job_options.from_table(job)):
         try:
             read()
         except UserError as error:
@@ -74,7 +74,7 @@ def test_any_file_is_taken_or_refused_with_its_line(tmp_path_factory, table):
 
 def test_the_examples_are_valid():
     assert config.load(ROOT / "examples/config.toml").channels
-    assert spec.from_table(tomlfile.load(ROOT / "examples/job.toml")).resume_with
+    assert job_options.from_table(toml_file.load(ROOT / "examples/job.toml")).resume_with
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("90s", 90), ("10m", 600), ("1h30m", 5400), (0.5, 0.5)])

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.harness import until
+from trainmedic.exporters.protocol import layout
 from trainmedic.supervisord.executors import runtime
-from trainmedic.supervisord.runner import control, layout, processes, streams
-from trainmedic.supervisord.spool import Spool
+from trainmedic.supervisord.runner import control, processes, streams
+from trainmedic.supervisord.spool.reader import Spool
 
 
 @given(st.lists(st.binary(min_size=1, max_size=60), max_size=40))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from trainmedic.exporters.probe import sweeps
+from trainmedic.exporters.probe.runs import sweeps
 from trainmedic.supervisord.checkpoints import inspect
-from trainmedic.supervisord.watch.command import Command
+from trainmedic.supervisord.observe.shell_scripts import Command
 
 TRAIN = """
 def train(rate=1):

@@ -2,15 +2,16 @@
 
 import pytest
 
-from trainmedic.exporters.devices import Device
-from trainmedic.exporters.probe import resources, stack
-from trainmedic.exporters.probe.health import Health
-from trainmedic.supervisord.doctor import checks
-from trainmedic.supervisord.recovery.plan import Plan
-from trainmedic.supervisord.watch import divergence, findings, horizon, machine, peers, stall
-from trainmedic.supervisord.watch.observation import Observation
-from trainmedic.supervisord.watch.rhythm import Rhythm
-from trainmedic.supervisord.watch.series import Climb
+from trainmedic.exporters.devices.selection import Device
+from trainmedic.exporters.probe.health.stability import Health
+from trainmedic.exporters.probe.heartbeat import resources, stack
+from trainmedic.supervisord.cli.doctor import checks
+from trainmedic.supervisord.model.plan import Plan
+from trainmedic.supervisord.observe import divergence
+from trainmedic.supervisord.observe.observation import Observation
+from trainmedic.supervisord.observe.series import Climb
+from trainmedic.supervisord.observe.stall_clock import Rhythm
+from trainmedic.supervisord.watch import eta, findings, machine, peers, stall
 
 SITE = "/env/lib/python3.11/site-packages/"
 COLLECTIVE = [(f"{SITE}torch/distributed/distributed_c10d.py", 9, "all_reduce"), ("/job/train.py", 40, "<module>")]
@@ -157,7 +158,7 @@ def test_the_time_left(hello, output, total):
     job.send(0, "hello", **hello)
     job.send(0, "epoch", batches=50)
     job.seen.add_output(output, job.now)
-    assert horizon.of(job.seen, job.rhythm) == (total, total and pytest.approx((total - 20) * 0.1))
+    assert eta.of(job.seen, job.rhythm) == (total, total and pytest.approx((total - 20) * 0.1))
 
 
 def test_sockets_on_one_node_are_no_finding():

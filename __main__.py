@@ -1,0 +1,5 @@
+"""`python -m trainmedic`."""
+
+from .supervisord.cli.main import main
+
+raise SystemExit(main())

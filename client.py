@@ -1,0 +1,66 @@
+"""The agent, from Python. Like the command, it starts an agent where none runs."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from .supervisord.api.schemas import Agent, Brief, Curves, Gpu, Job, Submitted, Summary, Undone
+from .supervisord.cli import client, submission
+from .supervisord.cli.commands import logs
+from .supervisord.home.paths import Home
+from .supervisord.model.errors import NotFoundError, UserError
+
+__all__ = ["Client", "NotFoundError", "UserError"]
+
+
+class Client:
+    """`job` is an id or a name. A refusal is a UserError, with the message that the command would print."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        folder = None if home is None else Path(home).expanduser().absolute()
+        self._agent = client.Client(Home(folder, folder / "config.toml") if folder else None)
+
+    def _about(self, job: str | int, method: str, path: str = "", body: Any = None) -> Any:
+        return self._agent.call(method, client.job_path(str(job)) + path, body)
+
+    def submit(self, command: str | Sequence[str | os.PathLike[str]], **options: Any) -> Submitted:
+        """The options are those of a job file. The job gets this process's directory, environment and limits."""
+        words = command if isinstance(command, str) else [str(word) for word in command]
+        given = {key: str(v) if isinstance(v, os.PathLike) else v for key, v in options.items() if v is not None}
+        return cast(Submitted, self._agent.call("POST", "/jobs", submission.request({**given, "command": words})))
+
+    def jobs(self) -> list[Summary]:
+        return cast(list[Summary], self._agent.call("GET", "/jobs"))
+
+    def job(self, job: str | int) -> Job:
+        return cast(Job, self._about(job, "GET"))
+
+    def curves(self, job: str | int) -> Curves:
+        return cast(Curves, self._about(job, "GET", "/curves"))
+
+    def wait(self, job: str | int, timeout: float = math.inf) -> Job:
+        """Raises TimeoutError if it has not ended by then."""
+        found = logs.until_ended(self._agent, self._agent.job(str(job), brief=True), time.monotonic() + timeout)
+        if not found["ended"]:
+            raise TimeoutError(f"Job {found['id']} is still {found['state']}.")
+        return self.job(found["id"])
+
+    def cancel(self, job: str | int) -> Brief:
+        """Returns at once. `wait` returns when its processes are gone."""
+        return cast(Brief, self._about(job, "POST", "/cancel"))
+
+    def restart(self, job: str | int, lr_scale: float | None = None, from_scratch: bool = False) -> Brief:
+        return cast(Brief, self._about(job, "POST", "/restart", {"lr_scale": lr_scale, "from_scratch": from_scratch}))
+
+    def undo(self, job: str | int) -> Undone:
+        """Puts back every file that the job's rollbacks moved."""
+        return cast(Undone, self._about(job, "POST", "/undo"))
+
+    def gpus(self) -> list[Gpu]:
+        return cast(list[Gpu], self._agent.call("GET", "/gpus"))
+
+    def status(self) -> Agent:
+        return cast(Agent, self._agent.call("GET", "/agent"))

@@ -1,0 +1,1 @@
+"""Noticing saves, and keeping healthy checkpoints alive."""

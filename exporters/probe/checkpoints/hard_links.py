@@ -1,0 +1,199 @@
+"""Hard links that keep the last healthy checkpoints alive through the script's rotation and overwriting."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+from typing import Callable
+
+from ..channel import channel, settings
+from ..process import identity, program
+from ..tensors.contents import DATA, INHERITED, RESUMABLE, SIDECAR, SNAPSHOT, WEIGHTS
+
+_WORTH = {WEIGHTS: 1, SNAPSHOT: 2, RESUMABLE: 3}
+_SPARE_BYTES = 256 << 20
+_LARGEST_COPY = 256 << 20  # where links are impossible; copying holds up the job
+_MOST_STEPS = 32  # whose files the script has not replaced. Links to those take no disk.
+
+
+class Link:
+    """To one content of one name."""
+
+    def __init__(self, path: str, kept: str, step: int, kind: str, status: os.stat_result) -> None:
+        self.path, self.kept, self.step, self.kind = path, kept, step, kind
+        self.inode, self.size = (status.st_dev, status.st_ino), status.st_size
+        self.until: int | None = None  # the step at which the name lost this content
+
+    def existed_at(self, step: int) -> bool:
+        return self.step <= step and (self.until is None or step < self.until)
+
+
+class Keeper:
+    """Holds every saved file that existed at any of at most six steps, and at fewer when the disk is short."""
+
+    def __init__(self) -> None:
+        self._links: list[Link] = []
+        self._steps: dict[int, int] = {}  # those that are held, with the worth of their best file
+        self._inodes = {number for _, number in settings.get("kept_inodes", ())}  # a node numbers devices its own way
+        self._safe: int | None = None
+        self._good: int | None = None
+        self._inherited: int | None = None  # its step
+        self._count = 0
+        self._largest = 0
+
+    def keep(self, path: str, step: int, kind: str, safe: int | None, good: int | None) -> str | None:
+        """Link a finished file, and return where. Gradients were calm at `safe`, and the loss its best at `good`."""
+        if not settings.get("keep"):
+            return None
+        self._safe, self._good = safe, good
+        self._count += 1
+        name = f"attempt{settings['attempt']}-step{step}-{program.own_id()}-{os.getpid()}-{self._count}"
+        kept = self._link(path, f"{name}-{os.path.basename(path)}"[:200])
+        for earlier in self._links:
+            if earlier.path == path and earlier.until is None:
+                earlier.until = step
+        if kept:
+            self._links.append(Link(path, kept, step, kind, os.stat(path)))
+            self._inherited = step if kind == INHERITED else self._inherited
+            if kind not in (SIDECAR, DATA):
+                self._steps[step] = max(self._steps.get(step, 0), _WORTH.get(kind, 0))
+            self._largest = max(self._largest, sum(link.size for link in self._links if link.step == step))
+            self.hold_only(len(self._steps))
+        return kept
+
+    def _link(self, path: str, name: str) -> str | None:
+        # The home first: a folder of ours among the checkpoints could confuse the script's own listing.
+        folder, hidden = os.path.dirname(path), f".trainmedic-kept-{settings['job_key']}"
+        beside = [os.path.join(place, hidden) for place in (settings["cwd"], os.path.dirname(folder))]
+        device = os.stat(path).st_dev
+        for root in (settings["keep"], *beside):
+            with contextlib.suppress(OSError):
+                if os.stat(os.path.dirname(root)).st_dev == device:
+                    os.makedirs(root, exist_ok=True)
+                    try:
+                        os.link(path, os.path.join(root, name))
+                    except OSError:
+                        os.rmdir(root)
+                        continue
+                    return os.path.join(root, name)
+        with contextlib.suppress(OSError):
+            os.makedirs(settings["keep"], exist_ok=True)
+            if os.path.getsize(path) <= _LARGEST_COPY and shutil.disk_usage(settings["keep"]).free > 8 * _LARGEST_COPY:
+                return str(shutil.copy2(path, os.path.join(settings["keep"], name)))
+        return None
+
+    def _by_value(self) -> list[int]:
+        """The newest proven one, the newest of all, the last at the best loss, the next to be proven, and another."""
+        safe, good = (-1 if step is None else step for step in (self._safe, self._good))
+        best = max(self._steps.values(), default=0)  # frequent exports must not push out real checkpoints
+        steps = sorted(step for step, worth in self._steps.items() if worth == best or step == self._inherited)
+        proven, unproven = [s for s in steps if s <= safe], [s for s in steps if s > safe]
+        in_progress, at_best = sorted(self._steps)[-1:], [s for s in steps if s <= good][-1:]
+        return list(dict.fromkeys(proven[-1:] + unproven[-1:] + in_progress + at_best + unproven[:1] + proven[-2:-1]))
+
+    def hold_only(self, count: int) -> None:
+        """The most valuable steps."""
+        self._steps = {step: self._steps[step] for step in self._by_value()[:count]}
+        recent = sorted({link.step for link in self._links if link.until is None})[-_MOST_STEPS:] if count else []
+        for link in list(self._links):
+            is_held = link.step in self._steps or any(map(link.existed_at, self._steps))
+            is_wanted = not count or link.step in recent or "best" in link.path.lower() or link.step in self._steps
+            if not (is_wanted and (is_held or (count and link.until is None))):
+                self._links.remove(link)
+                with contextlib.suppress(OSError):
+                    os.unlink(link.kept)
+
+    def note_removals(self, step: int) -> None:
+        """Find the names that the script has removed or replaced, by `step`."""
+        for link in [link for link in self._links if link.until is None]:
+            if _inode(link.path) != link.inode:
+                link.until = step
+                channel.send("removed", {"kept": link.kept, "step": step})
+        self.hold_only(len(self._steps))
+
+    def on_rename(self, moved: Callable[[str], str], step: int) -> list[str]:
+        """Returns the new names of files from earlier steps. One of this step only had a temporary name."""
+        renamed = [link for link in self._links if link.until is None and moved(link.path) != link.path]
+        older = [moved(link.path) for link in renamed if link.step != step]
+        for link in renamed:
+            link.path = moved(link.path) if link.step == step else link.path
+        return older
+
+    def forget_steps(self) -> None:
+        """Another model's run has begun to save."""
+        self.hold_only(0)
+        self._inherited = None
+
+    def before_write(self, path: str, truncating: bool) -> Callable[[], None] | None:
+        """Make room for the script's next file, and keep it from writing through one of our links.
+
+        Returns what to call if the save fails.
+        """
+        while self._steps and self._links and not self._has_room():
+            self.hold_only(len(self._steps) - 1)
+        if not (truncating and self.holds(path) and os.access(path, os.W_OK)):
+            return None
+        with contextlib.suppress(OSError):
+            return self._detach(path)
+        return None
+
+    def _has_room(self) -> bool:
+        with contextlib.suppress(OSError):
+            free = shutil.disk_usage(os.path.dirname(self._links[-1].kept)).free
+            return free > self._largest * (identity.world_size() + 1) + _SPARE_BYTES
+        return False
+
+    def _detach(self, path: str) -> Callable[[], None]:
+        """An empty file in its place is what the truncation would leave, but ours stays whole."""
+        status = os.stat(path)
+        os.unlink(path)
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode)))
+        os.chmod(path, stat.S_IMODE(status.st_mode))
+        os.utime(path, ns=(0, 0))  # any write, and any truncation, changes that
+
+        def put_back() -> None:
+            with contextlib.suppress(OSError):
+                if not os.stat(path).st_mtime_ns and (kept := self._name_of((status.st_dev, status.st_ino))):
+                    os.unlink(path)
+                    os.link(kept, path)
+
+        return put_back
+
+    def _name_of(self, inode: tuple[int, int]) -> str | None:
+        folders = {os.path.dirname(link.kept) for link in self._links} | set(settings.get("kept_folders", ()))
+        found = (os.path.join(parent, n) for f in folders for parent, _, names in os.walk(f) for n in names)
+        return next((path for path in found if _inode(path) == inode), None)
+
+    def step_of(self, path: str, by: str = "") -> int | None:
+        """The step at which this job, or the program `by`, saved the file, if the home still has a link to it."""
+        with contextlib.suppress(OSError):
+            inode = os.stat(path).st_ino
+            for entry in os.scandir(settings.get("keep") or ""):
+                if entry.inode() == inode and by in entry.name and os.path.samefile(entry.path, path):
+                    return int(entry.name.split("-")[1][len("step") :])
+        return None
+
+    def holds(self, path: str) -> bool:
+        """Whether this process, another of the job's, or the agent has a link to the file."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return False
+        inode = status.st_dev, status.st_ino
+        if status.st_nlink < 2:
+            return False
+        is_known = status.st_ino in self._inodes or any(link.inode == inode for link in self._links)
+        return is_known or self.step_of(path) is not None
+
+    def is_checkpoint(self, path: str) -> bool:
+        return any(link.path == path and link.kind not in (SIDECAR, DATA) for link in self._links)
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

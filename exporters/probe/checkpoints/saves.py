@@ -1,0 +1,337 @@
+"""Noticing the files that the job writes, and which of them are checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import re
+import sys
+import threading
+import time
+from typing import Any, Callable, Iterator, NamedTuple
+
+from ...protocol.runs import FileWritten
+from ..channel import channel, settings
+from ..patching import FAILED, Call, Part
+from ..process import program
+from ..runs.resume_proof import resume
+from ..runs.tracker import Run, runs
+from ..tensors import contents
+from ..tensors.contents import COMPANION, DATA, INHERITED, RESUMABLE, SIDECAR, SNAPSHOT, WEIGHTS
+from ..training.steps import steps
+from .hard_links import Keeper
+
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors")
+_NO_MODEL = re.compile(r"\.(?:json|jsonl|ya?ml|txt|log|csv|tsv|md|html|png|jpe?g|gif|svg|pdf|mp4|wav|py)$|tfevents")
+_NOT_THE_JOBS = re.compile(r"^/(?:dev|proc|sys)/|/(?:\.cache|\.triton|__pycache__|torchinductor_[^/]*|\w+-packages)/")
+_AUDITED = frozenset(("open", "os.rename", "shutil.copyfile"))
+_MOST_WRITTEN, _MOST_OPEN = 2000, 256
+_LARGEST_EXTRA = 1 << 20  # of a file beside a checkpoint that is worth a link
+
+
+class _Saving(NamedTuple):
+    path: str | None
+    kind: str
+    target: Any
+    put_back: Callable[[], None] | None
+
+
+def path_of(target: Any) -> str | None:
+    if isinstance(target, (str, bytes, os.PathLike)):
+        return os.path.realpath(os.fsdecode(target))
+    with contextlib.suppress(Exception):  # anything with `write` can be saved to
+        path = os.readlink(f"/proc/self/fd/{target.fileno()}")
+        return path if os.path.isfile(path) else None
+    return None
+
+
+class Saves:
+    def __init__(self) -> None:
+        self.part = Part("checkpoints")
+        self.folder: str | None = None  # of the newest save
+        self._keeper = Keeper()
+        self._lock = threading.RLock()  # frameworks save from background threads
+        self._busy = False
+        self._next_look = 0.0
+        self._inherited: str | None = None
+        self._opened: dict[str, tuple[str | None, int]] = {}  # being written: path -> kind, step
+        self._known: dict[str, str] = {}  # saved lately: path -> kind
+        self._written: set[str] = set()
+        self._run: Run | None = None  # of the newest save
+        self._saved_at: int | None = None
+        self._has_saved = False  # since the last step
+        self._exported: tuple[int, str] | None = None  # the step at which a model or data went into memory, and which
+        self._counters: tuple[int, dict[str, int]] = (-1, {})
+        self._noted: tuple[Any, ...] = ()
+
+    def install(self, torch: Any) -> None:
+        self.part.wrap(torch, "save", self._before_torch_save, self.after_save)
+        self.part.wrap(torch, "load", self._before_load, self._after_load)
+        self.part.wrap(torch.nn.Module, "state_dict", self._on_state_dict)
+        steps.before_first_step.append(self._adopt)
+        steps.before_update.append(self._before_update)
+        runs.before_end.append(lambda: self.part.run(self.settle))
+        run, handle = self.part.run, self._on_audit
+
+        def hook(event: str, args: tuple[Any, ...]) -> None:
+            if event in _AUDITED:
+                run(handle, event, args)
+
+        sys.addaudithook(hook)
+
+    def _before_update(self) -> None:
+        """The last moment at which the weights are those of a file that Python has written."""
+        if self._opened and (self._has_saved or time.monotonic() >= self._next_look):
+            self.part.run(self.settle)
+            if self._opened:  # one that stays open, such as a log, must not cost a look on every step
+                self._next_look = time.monotonic() + 1
+        if self._has_saved:
+            self._has_saved = False
+            self.part.run(self._note_removals)
+
+    def _note_removals(self) -> None:
+        with self._alone():
+            self._keeper.note_removals(self._saved_at or 0)
+
+    def after_last_step(self) -> None:
+        """A shell loop would otherwise pile up every finished run's links."""
+        if steps.health.calm and not steps.health.loss.worse_since:
+            with self._alone():
+                self._keeper.hold_only(2)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._lock:
+            was_busy, self._busy = self._busy, True  # our own file work raises audit events too
+            try:
+                yield
+            finally:
+                self._busy = was_busy
+
+    def after_fork(self) -> None:
+        self._lock, self._busy, self._opened, self._keeper = threading.RLock(), False, {}, Keeper()
+
+    # Loading
+
+    def _before_load(self, call: Call) -> None:
+        # A script that finds its own checkpoint, as after the launcher's own restart, goes on from that step.
+        if (path := path_of(call.get(0, "f"))) and resume.is_ordered:
+            resume.on_read(path)
+        if path and not steps.has_stepped:
+            steps.loaded_step = self._keeper.step_of(path, program.own_id()) or steps.loaded_step
+
+    def _after_load(self, call: Call, loaded: Any) -> None:
+        path = path_of(call.get(0, "f"))
+        resume.on_load(path, loaded)
+        if isinstance(loaded, dict) and "param_groups" not in loaded and not (steps.has_stepped or resume.order):
+            self._inherited = path if contents.classify(loaded, [], "") == RESUMABLE else self._inherited
+
+    def _adopt(self) -> None:
+        """The checkpoint that the user started from is the last healthy one, until the job has saved another."""
+        # After the launcher's own restart it is one of the job's, and known already.
+        if (path := self._inherited) and not self._keeper.holds(path):
+            self.part.run(lambda: self.finish(path, INHERITED))
+
+    # Files that Python writes
+
+    def _on_state_dict(self, _: Call) -> None:
+        if not self._exported or self._exported[0] != steps.step:
+            self._exported = steps.step, WEIGHTS
+
+    def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if not isinstance(args[0], (str, bytes, os.PathLike)):
+            return
+        if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
+            if resume.is_ordered and not os.fsdecode(args[0]).endswith((".py", ".pyc")):
+                resume.on_read(os.fsdecode(args[0]))
+            return
+        with self._lock:
+            if self._busy:
+                return
+            with self._alone():
+                path = os.path.abspath(os.fsdecode(args[0]))
+                if event == "open" and not _NOT_THE_JOBS.search(path):
+                    self._on_open(os.path.realpath(path), args[2])
+                elif event == "os.rename":
+                    self._on_rename(_real_parent(path), _real_parent(os.fsdecode(args[1])))
+                elif event != "open" and os.path.realpath(path) in self._known:
+                    self._opened[path_of(args[1]) or ""] = self._known[os.path.realpath(path)], steps.step
+
+    def _note_written(self, path: str, is_data: bool = False) -> None:
+        if len(self._written) < _MOST_WRITTEN and (is_data or path not in self._written):
+            self._written.add(path)
+            channel.tell(FileWritten(path, is_data))
+
+    def _on_open(self, path: str, flags: int) -> None:
+        truncating = bool(flags & os.O_TRUNC)
+        named, is_training = _is_named_as_checkpoint(path), steps.has_stepped and channel.rank is not None
+        if not flags & os.O_EXCL:  # such as a temporary file: no restart could write over it
+            self._note_written(path)
+        if is_training and truncating and not _NO_MODEL.search(path):
+            self._check_counters(contents.counters(None, path))
+        if named or self._keeper.holds(path):
+            if truncating and is_training and os.path.exists(path) and (named or self._keeper.is_checkpoint(path)):
+                self.announce(path, is_extra=True)
+            self._keeper.before_write(path, truncating)
+        if is_training and (named or (truncating and len(self._opened) < _MOST_OPEN)):
+            self._opened[path] = self._opened.get(path, (None,))[0], steps.step
+
+    def _on_rename(self, old: str, new: str) -> None:
+        def moved(path: str) -> str:
+            return new + path[len(old) :] if (path + "/").startswith(old + "/") else path
+
+        if not _NOT_THE_JOBS.search(new):
+            self._note_written(new)
+        if any(moved(path) != path for path in self._known):
+            self._known = {moved(path): kind for path, kind in self._known.items()}
+            channel.send("renamed", {"old": old, "new": new, **_position()})
+            self._opened.update(dict.fromkeys(self._keeper.on_rename(moved, steps.step), (COMPANION, steps.step)))
+        elif steps.has_stepped and channel.rank is not None and _is_named_as_checkpoint(new):
+            self._opened.setdefault(new, (None, steps.step))
+        self._opened = {moved(path): value for path, value in self._opened.items()}
+
+    def settle(self) -> None:
+        """Record the files that were written by other means than `torch.save`, once they are closed."""
+        with self._alone():
+            if not self._opened:
+                return
+            kinds = {path: kind or self._kind_of(path, step) for path, (kind, step) in self._opened.items()}
+            saved_at = {self._saved_at, *(self._opened[path][1] for path, kind in kinds.items() if kind != SIDECAR)}
+            self._opened = {path: value for path, value in self._opened.items() if value[1] in saved_at}
+            if not self._opened:
+                return
+            still_open = {os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")}
+            for path, (_, step) in list(self._opened.items()):
+                if path not in still_open:
+                    self.finish(path, kinds[path], step)
+            self._opened = {path: value for path, value in self._opened.items() if path in still_open}
+
+    def _kind_of(self, path: str, step: int) -> str:
+        """A file of any format is a checkpoint if the model's state was taken in its step, and would fit in it."""
+        taken = self._exported[1] if self._exported and self._exported[0] == step else None
+        if _matches_glob(path):
+            return RESUMABLE
+        if path.endswith(_SUFFIXES):
+            return DATA if taken == DATA else WEIGHTS
+        if taken in (None, DATA, COMPANION) or _NO_MODEL.search(path) or not os.path.isfile(path):
+            return SIDECAR
+        sizes = [sum(p.numel() for group in each.param_groups for p in group["params"]) for each in runs.optimizers()]
+        return WEIGHTS if os.path.getsize(path) >= 2 * min(sizes, default=0) else SIDECAR
+
+    # Saving
+
+    def _before_torch_save(self, call: Call) -> None:
+        self.before_save(call, call.get(0, "obj"), call.get(1, "f"))
+
+    def before_save(self, call: Call, saved: Any, target: Any) -> None:
+        path = path_of(target)
+        kind = RESUMABLE if path and _matches_glob(path) else contents.classify(saved, runs.optimizers(), path or "")
+        if kind in (RESUMABLE, SNAPSHOT, WEIGHTS):
+            self._note_counters(contents.counters(saved, path or ""))
+        if not path:
+            is_storage = type(saved).__name__.endswith("Storage")  # `pickle` saves a tensor this way
+            if kind not in (DATA, COMPANION) or not self._exported or self._exported[0] != steps.step:
+                self._exported = steps.step, WEIGHTS if is_storage and runs.current else kind
+            return
+        with self._alone():
+            self._note_written(path, kind in (DATA, COMPANION))
+            if kind != DATA:
+                self.announce(path)
+            call.note = _Saving(path, kind, target, self._keeper.before_write(path, not hasattr(target, "write")))
+
+    def after_save(self, call: Call, result: Any) -> None:
+        saving: _Saving | None = call.note
+        if saving and saving.path and result is not FAILED:
+            getattr(saving.target, "flush", lambda: None)()
+            self.finish(saving.path, saving.kind)
+        elif saving and saving.put_back:
+            with self._alone():
+                saving.put_back()
+
+    def _check_counters(self, found: dict[str, int]) -> None:
+        if steps.run and steps.run.id == resume.run:
+            resume.before_save(found, steps.step)
+
+    def _note_counters(self, found: dict[str, int]) -> None:
+        self._check_counters(found)
+        step, earlier = self._counters
+        self._counters = steps.step, dict(list({**(earlier if step == steps.step else {}), **found}.items())[:12])
+
+    def announce(self, path: str, is_extra: bool = False) -> None:
+        """A file or folder is about to be written. An extra one that is never finished spoils no other."""
+        if steps.has_stepped and channel.rank is not None:
+            channel.send("saving", {"path": path, "is_extra": is_extra, **_position()})
+
+    def finish(self, path: str, kind: str, step: int | None = None, **extra: Any) -> None:
+        """Record a file that is complete. `unit` in `extra` names the folder that it is a part of."""
+        if not steps.has_stepped or channel.rank is None:
+            return  # before training, or in a DataLoader worker: a cache or a converted model
+        with self._alone():
+            self._opened.pop(path, None)
+            try:
+                status = os.stat(path)
+            except OSError:
+                return
+            fields = {**_position(), "path": path, "kind": kind, "size": status.st_size, "mtime": status.st_mtime_ns}
+            step = fields["step"] = steps.step if step is None else step
+            fields.update(self._hold(path, kind, step, status))
+            channel.send("saved", {**fields, "inode": status.st_ino, "calm": steps.health.calm, **extra})
+
+    def _hold(self, path: str, kind: str, step: int, status: os.stat_result) -> dict[str, Any]:
+        steps.part.run(steps.flush)
+        if self._run is not steps.run and steps.run and not steps.run.seen.continues:
+            self._keeper.forget_steps()
+        health, self._run = steps.health, steps.run
+        fields: dict[str, Any] = {"best_loss": health.loss.best}
+        if kind not in (COMPANION, SIDECAR, DATA) or status.st_size < _LARGEST_EXTRA or status.st_nlink > 1:
+            fields["kept"] = self._keeper.keep(path, step, kind, health.safe, health.loss.good)
+        if kind not in (SIDECAR, DATA):
+            self._saved_at, self._has_saved = step, True
+            self._known = {**dict(list(self._known.items())[-255:]), path: kind}
+            self.folder = os.path.dirname(path)
+        if kind in (RESUMABLE, SNAPSHOT, WEIGHTS):
+            noted = self._counters[1] if self._counters[0] == step else {}
+            fields["counters"] = {**contents.counters(None, path), **noted}
+            if self._noted != (steps.run, step) and step == steps.step:
+                self._noted, fields["weights"] = (steps.run, step), runs.weights()
+        return fields
+
+    def finish_folder(self, folder: str, before: dict[str, int], step: int | None = None, **extra: Any) -> None:
+        """`before` is the folder's listing from before the save: what has not changed since is no part of it."""
+        folder = os.path.realpath(folder)
+        for path, written in listing(folder).items():
+            if not path.endswith(".tmp") and written != before.get(path):
+                self.finish(path, RESUMABLE, step, unit=folder, **extra)
+
+
+def listing(folder: str) -> dict[str, int]:
+    found = {}
+    for path in (
+        os.path.join(parent, name) for parent, _, names in os.walk(os.path.realpath(folder)) for name in names
+    ):
+        with contextlib.suppress(OSError):
+            found[path] = os.stat(path).st_mtime_ns
+    return found
+
+
+def _position() -> dict[str, Any]:
+    return {"step": steps.step, "run": steps.run and steps.run.id}
+
+
+def _real_parent(path: str) -> str:
+    parent, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(parent), name)
+
+
+def _matches_glob(path: str) -> bool:
+    pattern: str = settings.get("checkpoints") or ""
+    return bool(pattern) and (fnmatch.fnmatch(path, pattern) or fnmatch.fnmatch(path, f"{pattern}/*"))
+
+
+def _is_named_as_checkpoint(path: str) -> bool:
+    return path.endswith(_SUFFIXES) or _matches_glob(path)
+
+
+saves = Saves()
+os.register_at_fork(after_in_child=saves.after_fork)

@@ -1,0 +1,1 @@
+"""What a process says of itself every few seconds: its stack, and its resources."""

@@ -1,0 +1,1 @@
+"""Where the probe attaches to torch, to the frameworks and to the interpreter."""

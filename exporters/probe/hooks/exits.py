@@ -1,0 +1,102 @@
+"""How a rank ends, told before it is gone: the order of these records shows who failed first."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import sys
+import traceback
+from types import FrameType
+from typing import Any, Iterable
+
+from ..channel import channel, settings
+from ..checkpoints.saves import saves
+from ..patching import Part
+from ..process import identity, program
+from ..runs.resume_proof import resume
+from ..runs.tracker import runs
+from ..training.manual_updates import manual_updates
+from ..training.steps import steps
+
+_LOSS_NAMES = ("loss", "losses", "loss_value", "loss_val", "total_loss", "train_loss", "reduced_loss")
+_PROBE_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_part = Part("exit records")
+_told: set[int] = set()
+
+
+def install() -> None:
+    _part.wrap(sys, "excepthook", lambda call: _tell(1, call.args[1], None))
+    _part.wrap(sys, "exit", lambda call: _on_exit(call.get(0, "status"), final=False))
+    _part.wrap(os, "_exit", lambda call: _on_exit(call.get(0, "status"), final=True))
+    atexit.register(_part.run, _at_exit)
+
+
+def _on_exit(status: Any, final: bool) -> None:
+    code = status if isinstance(status, int) else int(status is not None)
+    if code or final:
+        _tell(code, sys.exc_info()[1] if code else None, sys._getframe())
+
+
+def _at_exit() -> None:
+    error = getattr(sys, "last_value", None)  # set even where the script has replaced our excepthook
+    _tell(1 if error else None, error, None)
+    if settings.get("standby") and type(error).__name__ == "ChildFailedError":
+        # This is torchrun, with its ranks gone and its report printed. Unloading torch would take longer
+        # than the whole warm restart.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _tell(code: int | None, error: BaseException | None, frame: FrameType | None) -> None:
+    """`code` is None when the script ran off its end, or left by `raise SystemExit`."""
+    program.has_failed = bool(code) or (code is None and program.has_failed)
+    if not (program.has_failed or steps.has_stepped):
+        manual_updates.part.run(manual_updates.at_exit)
+    if channel.rank is None and not (code and (identity.is_launched_rank() or resume.was_read)):
+        return
+    if code is None and os.getpid() in _told:
+        return
+    _told.add(os.getpid())
+    identity.announce()
+    saves.part.run(saves.settle)
+    steps.part.run(steps.drop_losses)
+    steps.part.run(steps.flush)
+    if isinstance(error, SystemExit):
+        error = None
+    stack = list(traceback.walk_tb(error.__traceback__)) if error else []
+    if frame and not error:
+        stack = list(traceback.walk_stack(frame))[::-1]
+    stack = [(f, line) for f, line in stack if not f.f_code.co_filename.startswith(_PROBE_FOLDER)]
+    own = [(f, line) for f, line in stack if "-packages/" not in f.f_code.co_filename] or stack
+    fields: dict[str, Any] = {"code": code, "step": steps.step}
+    if error and not frame:
+        fields["uncaught"] = True  # unlike a `sys.exit`, which the script may yet catch
+    if own:
+        fields["where"] = f"{own[-1][0].f_code.co_filename}:{own[-1][1]}"[-300:]
+    if error:
+        text = "".join(traceback.format_exception_only(type(error), error)).strip()
+        fields["error"] = text if len(text) <= 600 else f"{text[:300]}\n{text[-300:]}"
+    if error and resume.is_loading(stack):
+        fields["while_loading"] = True
+    scopes = [f.f_locals for f, _ in stack] or [vars(sys.modules["__main__"])]
+    if code != 0 and _holds_a_bad_loss(scopes):
+        fields["bad_loss"] = True
+    if not code and "bad_loss" not in fields:
+        saves.part.run(saves.after_last_step)
+    runs.part.run(runs.end, bool(code))
+    channel.send("exit", fields)
+
+
+def _holds_a_bad_loss(scopes: Iterable[dict[str, Any]]) -> bool:
+    """Scripts test their loss and leave before `backward`, where the probe would have seen it."""
+    tensor_type = sys.modules["torch"].Tensor
+    for scope in scopes:
+        for name in _LOSS_NAMES:
+            value: Any = scope.get(name)
+            if type(value) is tensor_type and value.numel() == 1 and value.device.type == "cpu":
+                value = value.item()
+            if isinstance(value, float) and not math.isfinite(value):
+                return True
+    return False

@@ -1,0 +1,131 @@
+"""Where the probe attaches to torch."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .. import patching
+from ..checkpoints.saves import saves
+from ..heartbeat import infiniband, thread
+from ..patching import FAILED, Call
+from ..process import identity, program
+from ..runs.tracker import runs
+from ..tensors import norms
+from ..training.data_position import feed
+from ..training.steps import steps
+
+# `frameworks` is imported here so that it is loaded by the time our code is hidden from torch.compile.
+from . import exits, frameworks, loaders, rendezvous  # noqa: F401
+
+
+def torch(torch: Any) -> None:
+    part = steps.part
+    runs.part.run(program.own_id)
+    runs.before_end.append(lambda: part.run(steps.flush))
+    part.wrap(torch.autograd, "backward", steps.before_backward)
+    part.wrap(torch.optim.Optimizer, "__init__", after=_on_new_optimizer)
+    part.wrap(torch.optim.Optimizer, "__setstate__", after=_on_new_optimizer)
+    part.wrap(torch.optim.Optimizer, "zero_grad", steps.drop_losses)
+    part.wrap(torch.nn.Module, "zero_grad", steps.drop_losses)
+    _scaler(getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler)
+    steps.gradients.part.wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", _before_clip_norm, _after_clip_norm)
+    steps.gradients.part.wrap(torch.nn.utils.clip_grad, "clip_grad_value_", _before_other_clip)
+    steps.gradients.part.wrap(torch.nn.utils, "clip_grads_with_norm_", _before_other_clip)
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        setattr(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
+    rendezvous.install(torch.distributed, _start_pulse)
+    _waits(torch)
+    loaders.install(torch.utils.data)
+    saves.install(torch)
+    exits.install()
+    steps.before_first_step.append(_start_pulse)
+    steps.after_step.append(infiniband.Network().after_step)
+    if identity.is_launched_rank() and "_inductor" not in sys.argv[0]:  # compile workers inherit RANK
+        _start_pulse()
+    if "torch._dynamo.eval_frame" in sys.modules:
+        patching.hide_from_dynamo(sys.modules["torch._dynamo.eval_frame"])
+
+
+def _start_pulse() -> None:
+    thread.start(thread.RankBeat(steps, saves, feed))
+
+
+def _waits(torch: Any) -> None:
+    ddp, waits = torch.nn.parallel.DistributedDataParallel, steps.waits
+    steps.replicas.part.wrap(ddp, "__init__", after=steps.replicas.after_ddp)
+    waits.part.wrap(ddp, "_distributed_broadcast_coalesced", waits.enter, waits.leave)
+    # Not the collectives themselves, which torch.compile knows by their identity.
+    work = getattr(getattr(torch._C, "_distributed_c10d", None), "Work", None)
+    waits.part.wrap(work, "wait", waits.enter, waits.leave)
+
+
+def _on_new_optimizer(call: Call, result: Any) -> None:
+    if result is not FAILED:
+        optimizer = call.args[0]
+        steps.optimizers.add(optimizer)
+        runs.part.run(runs.on_new_optimizer, optimizer)
+        steps.part.wrap(type(optimizer), "step", steps.before_step, steps.after_optimizer_step)
+
+
+def _scaler(scaler: Any) -> None:
+    steps.part.wrap(scaler, "scale", after=steps.after_scale)
+    steps.part.wrap(scaler, "unscale_", after=steps.after_unscale)
+    steps.part.wrap(scaler, "step", steps.before_scaler_step, steps.after_scaler_step)
+
+
+def sharded_scaler(module: Any) -> None:
+    _scaler(module.ShardedGradScaler)
+
+
+def npu_scaler(module: Any) -> None:
+    _scaler(module.GradScaler)
+
+
+def _clipped_parameters(call: Call) -> list[Any]:
+    given = call.get(0, "parameters")
+    parameters = [given] if isinstance(given, sys.modules["torch"].Tensor) else list(given)
+    if parameters and not isinstance(given, sys.modules["torch"].Tensor):
+        call.set(0, "parameters", parameters)  # a generator can be read only once
+    return parameters
+
+
+def _before_clip_norm(call: Call) -> None:
+    parameters = _clipped_parameters(call)
+    reusable = float(call.get(2, "norm_type", 2)) == 2
+    if steps.gradients.before_clip(parameters, steps.scale_in(parameters), reusable):
+        call.note = parameters
+
+
+def _after_clip_norm(call: Call, norm: Any) -> None:
+    if call.note and norm is not FAILED:
+        steps.gradients.after_clip(call.note, norm, steps.scale_in(call.note))
+
+
+def _before_other_clip(call: Call) -> None:
+    parameters = _clipped_parameters(call)
+    steps.gradients.before_clip(parameters, steps.scale_in(parameters), reusable=False)
+
+
+def fsdp(module: Any) -> None:
+    wrapper = module.FullyShardedDataParallel
+    steps.gradients.part.wrap(wrapper, "__init__", after=_note_fsdp_shards)
+    steps.gradients.part.wrap(wrapper, "clip_grad_norm_", _before_fsdp_clip, _after_clip_norm)
+
+
+def _note_fsdp_shards(call: Call, result: Any) -> None:
+    if result is FAILED:
+        return
+    model = call.args[0]
+    shards = 1 if model.sharding_strategy.name == "NO_SHARD" else model.world_size
+    for flat in model.params:
+        for parameter in (flat, *(getattr(flat, "_params", None) or ())):
+            norms.fsdp_shards[id(parameter)] = shards
+
+
+def _before_fsdp_clip(call: Call) -> None:
+    parameters = list(call.args[0].parameters())
+    if float(call.get(2, "norm_type", 2)) == 2:
+        call.note = parameters
+    else:
+        steps.gradients.before_clip(parameters, steps.scale_in(parameters), reusable=False)

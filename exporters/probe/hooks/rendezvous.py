@@ -1,0 +1,46 @@
+"""Who has come to the rendezvous, so that the agent can say who has not."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable
+
+from ..channel import channel
+from ..patching import FAILED, Call, Part
+from ..process import identity
+
+_part = Part("rank")
+
+
+def install(distributed: Any, on_rank: Callable[[], None]) -> None:
+    def before(call: Call) -> None:
+        size, rank = call.get(3, "world_size", -1), call.get(4, "rank", -1)
+        size = size if isinstance(size, int) and size > 0 else identity.world_size()
+        rank = rank if isinstance(rank, int) and rank >= 0 else identity.claimed_rank()
+        identity.claim(rank)
+        _tell("rank", rank, size, f"{os.getenv('MASTER_ADDR')}:{os.getenv('MASTER_PORT')}")
+        on_rank()
+
+    _part.wrap(distributed, "init_process_group", before, _after_init)
+
+
+def _after_init(_: Call, result: Any) -> None:
+    identity.announce()
+    if result is not FAILED:
+        channel.send("joined", {"what": "rank"})
+
+
+def _tell(what: str, number: int | None, size: int, address: str) -> None:
+    channel.send("joining", {"what": what, "number": number, "size": size, "address": address, "host": channel.host})
+
+
+def launcher(module: Any) -> None:
+    """torchrun meets the other nodes before it starts any rank."""
+
+    def before(call: Call) -> None:
+        config = call.get(0, "config")
+        if config.min_nodes > 1:
+            _tell("node", config.rdzv_configs.get("rank"), config.min_nodes, config.rdzv_endpoint)
+
+    _part.wrap(module, "launch_agent", before)
+    _part.wrap(module.LocalElasticAgent, "_start_workers", lambda _: channel.send("joined", {"what": "node"}))

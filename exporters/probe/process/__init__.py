@@ -1,0 +1,1 @@
+"""Which program and rank this process is, and its command line."""

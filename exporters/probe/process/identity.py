@@ -1,0 +1,92 @@
+"""Which rank this process is. It says so only once it trains, which keeps workers and launchers out."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from .. import boot
+from ..channel import channel, settings
+from . import options
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID", "LOCAL_RANK")
+_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_claim: int | None = None
+
+
+def _first_number(names: tuple[str, ...]) -> int | None:
+    return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), None)
+
+
+def _process_group() -> Any:
+    distributed = sys.modules["torch"].distributed
+    return distributed if distributed.is_available() and distributed.is_initialized() else None
+
+
+def _spawn_index() -> int | None:
+    """The index that `torch.multiprocessing.spawn` gave this process."""
+    process = sys.modules["multiprocessing"].current_process()
+    if getattr(getattr(process, "_target", None), "__module__", "") == "torch.multiprocessing.spawn":
+        return int(process._args[1])
+    return None
+
+
+def world_size() -> int:
+    group = _process_group()
+    return int(group.get_world_size()) if group else _first_number(_SIZE_VARIABLES) or 1
+
+
+def is_launched_rank() -> bool:
+    """Whether a launcher made this process a rank, even if it fails before it trains."""
+    is_child = sys.modules["multiprocessing"].parent_process() is not None
+    return _spawn_index() is not None or ("LOCAL_RANK" in os.environ and not is_child)
+
+
+def claim(rank: int | None) -> None:
+    global _claim
+    _claim = rank
+
+
+def claimed_rank() -> int | None:
+    """The rank that this process was started as, or asked to join as."""
+    given = (channel.rank, _claim, _spawn_index() or None, _first_number(_RANK_VARIABLES), _spawn_index())
+    return next((rank for rank in given if rank is not None), None)
+
+
+def announce() -> None:
+    group = _process_group()
+    if group:
+        rank = int(group.get_rank())
+    elif channel.rank is not None:
+        return
+    else:
+        rank = claimed_rank() or 0
+    if rank != channel.rank:
+        channel.rank = rank
+        channel.send(
+            "hello",
+            {
+                "host": channel.host,
+                "world_size": world_size(),
+                "torch": str(sys.modules["torch"].__version__),
+                "local_size": _first_number(("LOCAL_WORLD_SIZE",)) or 1,
+                "script": options.target()[0],
+                "arguments": sys.argv[1:],
+                "options": options.parsed,
+                **(_for_standby() if settings.get("standby") else {}),
+            },
+        )
+
+
+def _for_standby() -> dict[str, Any]:
+    script, is_module = options.target()
+    return {
+        "python": sys.executable,
+        "is_module": is_module,
+        "path": None if is_module else os.path.dirname(os.path.realpath(script)),
+        "is_warm": options.warm_target is not None,
+        "sets_variables": boot.sets_variables,
+        "has_dynamo": hasattr(sys.modules["torch"], "compiler"),  # from 2.1, every optimizer loads it
+        "threads": {name: boot.born_with[name] for name in ("OMP_NUM_THREADS",) if name in boot.born_with},
+    }

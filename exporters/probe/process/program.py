@@ -1,0 +1,67 @@
+"""Which of the command's programs this process belongs to. The answer is the same in every rank and attempt."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import sys
+
+from .. import boot
+from ..channel import settings
+from . import options
+
+VARIABLE = "TRAINMEDIC_PROGRAM"  # for the ranks and workers that the script starts itself
+_TIME = re.compile(r"20\d\d\D?\d\d\D?\d\d(?:\D?\d\d){0,3}|\d\d[-:]\d\d[-:]\d\d|1[7-9]\d{8,}|/tmp\.\w{10}")
+_OF_ONE_START = re.compile(r"--(?:local[-_]rank|(?:master[-_]|dist[-_])?port|dist[-_]url)(?:=| )\S*")
+has_failed = False
+
+
+@functools.lru_cache(maxsize=None)
+def own_id() -> str:
+    """First called before the arguments are edited."""
+    script = os.path.basename(options.target()[0])
+    if not is_started_here():
+        return os.environ[VARIABLE].partition(" ")[0]
+    key = settings.get("programs", {}).get(script) or _digest(script)
+    found = f"{key}.{count}" if (count := _count_earlier(key)) else key
+    os.environ[VARIABLE] = boot.born_with[VARIABLE] = f"{found} {script}"
+    return found
+
+
+@functools.lru_cache(maxsize=None)
+def is_started_here() -> bool:
+    """False in a rank or worker that the script started itself, which has its parent's arguments."""
+    inherited, _, parents_script = os.environ.get(VARIABLE, "").partition(" ")
+    is_rank = "LOCAL_RANK" in os.environ and parents_script == os.path.basename(options.target()[0])
+    return not (inherited and (is_rank or "--multiprocessing-fork" in boot.arguments))
+
+
+def _digest(script: str) -> str:
+    words = _OF_ONE_START.sub("", " ".join(boot.arguments)).split()
+    variables = [boot.born_with.get(name, "") for name in settings.get("loop_variables", ())]
+    described = _TIME.sub("", repr([script, words, variables, os.path.relpath(boot.cwd, settings.get("cwd"))]))
+    return hashlib.sha256(described.encode(errors="replace")).hexdigest()[:8]
+
+
+def _count_earlier(key: str) -> int:
+    """The same line may run several times. One that failed does not count: what follows it is a retry."""
+    folder = os.path.join(boot.folder, "finished")
+    rank = next(filter(None, map(boot.born_with.get, ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"))), "0")
+    # A rank that ended well may yet be restarted by its torchrun, along with the others.
+    mark = f"{key}-{rank}-{os.getppid() if 'TORCHELASTIC_RUN_ID' in os.environ else os.getpid()}"
+    atexit.register(_leave_mark, os.path.join(folder, mark), os.getpid())
+    try:
+        return sum(name.startswith(f"{key}-{rank}-") and name != mark for name in os.listdir(folder))
+    except OSError:
+        return 0
+
+
+def _leave_mark(path: str, pid: int) -> None:
+    if pid == os.getpid() and not has_failed and getattr(sys, "last_value", None) is None:
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.close(os.open(path, os.O_CREAT, 0o600))

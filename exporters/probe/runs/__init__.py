@@ -1,0 +1,1 @@
+"""Telling a process's runs apart, and proving that one has resumed."""

@@ -1,0 +1,1 @@
+"""Reading the job's tensors, with no collective and no wait for the device."""

@@ -1,0 +1,1 @@
+"""Following the training loop, which gives one record a step."""

@@ -1,0 +1,79 @@
+"""The DataLoader that feeds training: how far through it the rank is, and how it samples."""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from typing import Any
+
+from ..channel import channel
+
+_MOST_EPOCHS = 6
+
+
+class Pass:
+    """One iteration over a loader."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description, self.batches, self.is_over = description, 0, False
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.batches = 0  # of any loader: an evaluation is progress too
+        self.newest: Pass | None = None
+        self._training: Pass | None = None
+        self._told = 0
+
+    def on_backward(self) -> None:
+        if self.newest is not self._training and self.newest and not self.newest.is_over:
+            self._training = self.newest
+            self._told += 1
+            if self._told <= _MOST_EPOCHS and self.newest.description:
+                channel.send("epoch", self.newest.description)
+            self.newest.description = {}  # an evaluation may interrupt it
+
+    def position(self) -> dict[str, Any]:
+        training = self._training
+        within = {"batch": training.batches, "left_loop": training.is_over} if training else {}
+        return {"batches": self.batches, **within}
+
+
+def describe(loader: Any) -> dict[str, Any]:
+    """Empty where a library or the script deals out the data in a way of its own."""
+    data = sys.modules["torch"].utils.data
+    if type(loader.batch_sampler) is not data.BatchSampler:
+        return {}
+    sampler = loader.batch_sampler.sampler
+    if type(sampler) is data.DistributedSampler:
+        order = [sampler.seed, sampler.epoch] if sampler.shuffle else None
+        return {"sampler": "DistributedSampler", "order": order, "length": sampler.total_size, "batches": len(loader)}
+    if type(sampler) in (data.RandomSampler, data.SequentialSampler):
+        return {"sampler": type(sampler).__name__, "batches": len(loader), "dataset": _fingerprint(loader.dataset)}
+    return {}
+
+
+def _fingerprint(dataset: Any) -> int | None:
+    """From the data and the whole numbers that the dataset holds. Reading an item could change its state."""
+    values = list(getattr(dataset, "__dict__", {}).values()) or [dataset]
+    if hasattr(dataset, "indices"):  # a Subset is somebody's way of sharding
+        return None
+    samples = [sample for sample in map(_sample, values) if sample]
+    numbers = [value for value in values if type(value) is int]
+    return zlib.crc32(ascii((samples, numbers)).encode()) if samples else None
+
+
+def _sample(value: Any) -> Any:
+    if type(value).__name__ in ("Tensor", "ndarray") and getattr(value, "is_cpu", True) and value.ndim and len(value):
+        row = value[len(value) // 2]
+        while row.ndim > 1 and len(row):
+            row = row[len(row) // 2]
+        return [len(value), (row if row.ndim else value)[:256].tolist()] if value.dtype != object else None
+    if type(value) in (list, tuple) and value:
+        item = value[len(value) // 2]
+        sample = item[:200] if isinstance(item, str) else _sample(item) or (type(item) is tuple and _sample(item[:1]))
+        return [len(value), sample] if sample else None
+    return None
+
+
+feed = Feed()

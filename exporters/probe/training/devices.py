@@ -1,0 +1,41 @@
+"""The rank's device: which one it is, and how much of it torch holds."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import Any
+
+from ..channel import channel
+from ..patching import Part
+
+_VISIBLE = {"cuda": "CUDA_VISIBLE_DEVICES", "npu": "ASCEND_RT_VISIBLE_DEVICES"}
+_MEMORY_EVERY_SECONDS = 1.0
+
+
+class Device:
+    def __init__(self) -> None:
+        self._part = Part("device memory")
+        self._next = 0.0
+        self._announced = False
+
+    def note(self, parameter: Any, fields: dict[str, Any]) -> None:
+        now = time.monotonic()
+        if now >= self._next and parameter is not None:
+            self._next = now + _MEMORY_EVERY_SECONDS
+            self._part.run(self._read, parameter.device, fields)
+
+    def _read(self, device: Any, fields: dict[str, Any]) -> None:
+        torch = sys.modules["torch"]
+        if device.type == "cpu" and torch.cuda.is_initialized():  # an optimizer offloaded to the host
+            device = torch.device("cuda", torch.cuda.current_device())
+        if device.type not in _VISIBLE:
+            return
+        backend = getattr(torch, device.type)
+        if not self._announced:
+            self._announced = True
+            uuid = getattr(backend.get_device_properties(device), "uuid", None)  # from torch 2.5
+            where = {"kind": device.type, "index": device.index, "visible": os.getenv(_VISIBLE[device.type])}
+            channel.send("device", {"uuid": str(uuid) if uuid and device.type == "cuda" else None, **where})
+        fields.update(allocated=backend.memory_allocated(device), reserved=backend.memory_reserved(device))

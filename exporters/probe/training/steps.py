@@ -1,0 +1,318 @@
+"""Following the training loop: losses, optimizer steps and the loss scaler become one record a step."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import itertools
+import math
+import sys
+import time
+import traceback
+import weakref
+from typing import Any, Callable
+
+from ..channel import channel
+from ..health.stability import Health
+from ..patching import FAILED, Call, Part
+from ..process import identity
+from ..runs.tracker import Run, runs
+from ..tensors import graphs
+from ..tensors.readback import Numbers, Readback, snapshot
+from . import devices, gradients, learning_rate, replicas, waits
+from .data_position import feed
+from .manual_updates import manual_updates
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    """Not to be changed: it may be the optimizer's own list."""
+    groups = optimizer.param_groups
+    parameters: list[Any] = groups[0]["params"]
+    return parameters if len(groups) == 1 else list(itertools.chain.from_iterable(g["params"] for g in groups))
+
+
+class Steps:
+    """A step is a round in which each optimizer steps once, or is skipped by the loss scaler."""
+
+    def __init__(self) -> None:
+        self.part = Part("steps")
+        self.gradients = gradients.Gradients()
+        self.waits, self.replicas = waits.Waits(), replicas.Replicas()
+        self.thread: int | None = None  # the one that steps
+        self.run: Run | None = None
+        self.health = Health()
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.step = 0
+        self.loaded_step: int | None = None  # of a checkpoint of this job's that the script has read by itself
+        self.has_stepped = False
+        self.before_first_step: list[Callable[[], None]] = []
+        self.before_update: list[Callable[[], None]] = []
+        self.after_step: list[Callable[[], None]] = []
+        self.data_seconds = 0.0
+        self.framework_steps = False  # DeepSpeed is stepping, and the optimizer sees only flat shards
+        self._readback = Readback()
+        self._device = devices.Device()
+        self._losses: list[Any] = []
+        self._values: list[tuple[str, Any]] = []
+        self._fields: dict[str, Any] = {}
+        self._round: set[int] = set()
+        self._round_size, self._reported = 1, False
+        self._in_step = self._loss_is_noted = self._measured = False
+        self._scaled: tuple[int, Any] | None = None
+        self._scale: Any = None
+        self._unscaled: set[int] = set()
+        self._unhook: Callable[[], None] | None = None
+        self._restore_rates: Callable[[], None] | None = None
+        self._ended: float | None = None
+        self._seconds: float | None = None
+        self._parameter: Any = None  # held only in a job of several ranks, and only within a step
+        self._stepping: Any = None  # the optimizer's first parameter, only within its step
+        self._lr_scale = 1.0
+        self._has_peers = False
+        self._nonfinite = self._skipped = 0
+
+    # Losses
+
+    def before_backward(self, call: Call) -> None:
+        if self._loss_is_noted or (self._in_step and self._measured):
+            return  # activation checkpointing's inner pass, or a line search
+        loss = call.get(0, "tensors")
+        if call.get(1, "grad_tensors") is not None or not hasattr(loss, "numel") or loss.numel() != 1:
+            return
+        scaled, self._scaled = self._scaled, None
+        value = scaled[1] if scaled and scaled[0] == id(loss) else snapshot(loss)
+        self.note_loss(call, value)
+        if self.step % 10 == 1:
+            self.health.loss.is_cross_entropy = graphs.is_cross_entropy(loss)
+        elif not (self.has_stepped or self.optimizers):
+            manual_updates.part.run(manual_updates.on_backward, loss, value)
+        self._unhook = self.gradients.watch_backward(self._all_parameters, self._scale)
+
+    def note_loss(self, call: Call, loss: Any) -> None:
+        if loss is not None and len(self._losses) < 65536:
+            self._losses.append(loss)
+        bad = isinstance(loss, float) and not math.isfinite(loss)
+        self.gradients.begin(
+            self.step + (self._reported or not self._round), bad or self.health.is_bad, self.health.calm
+        )
+        self.gradients.discard()
+        self._loss_is_noted = True
+        call.undo = self._leave_backward
+        self.waits.before_backward()
+        feed.on_backward()
+
+    def _leave_backward(self) -> None:
+        self._loss_is_noted = False
+        self.waits.leave()
+        if self._unhook:
+            self._unhook()
+            self._unhook = None
+
+    def _all_parameters(self) -> list[Any]:
+        return list({id(p): p for optimizer in self.optimizers for p in parameters_of(optimizer)}.values())
+
+    def drop_losses(self, _: Call | None = None) -> None:
+        """Gradients are being thrown away without a step, as scripts do when they meet a NaN."""
+        if self._losses and not (self._in_step or self.framework_steps):
+            values, self._losses = [("loss", loss) for loss in self._losses], []
+            self._readback.submit(values, self._report_dropped)
+
+    def _report_dropped(self, numbers: Numbers) -> None:
+        if not math.isfinite(sum(numbers["loss"])) and self.has_stepped:
+            self._report(self.run, {"step": self.step + 1, "skipped": True}, [], numbers)
+
+    # The loss scaler
+
+    def after_scale(self, call: Call, scaled: Any) -> None:
+        scaler, loss = call.args[0], call.get(1, "outputs")
+        if scaled is not FAILED and scaler.is_enabled() and hasattr(loss, "numel") and loss.numel() == 1:
+            self._scaled, self._scale = (id(scaled), snapshot(loss)), snapshot(scaler._scale)
+            self._unscaled.clear()
+
+    def after_unscale(self, call: Call, _: Any) -> None:
+        self._unscaled.update(map(id, parameters_of(call.get(1, "optimizer"))))
+
+    def scale_in(self, parameters: list[Any]) -> Any:
+        """The loss scale that these parameters' gradients still carry."""
+        return None if not parameters or id(parameters[-1]) in self._unscaled else self._scale
+
+    def before_scaler_step(self, call: Call) -> None:
+        call.note = self.step, len(self._round)
+
+    def after_scaler_step(self, call: Call, result: Any) -> None:
+        if result is not FAILED and call.note == (self.step, len(self._round)):
+            optimizer = call.get(1, "optimizer")
+            self.begin_step(optimizer)
+            self.end_step(skipped=True)
+
+    # Optimizer steps
+
+    def before_step(self, call: Call) -> None:
+        if self._in_step:
+            return  # an optimizer that wraps another, or calls its base class
+        optimizer = call.args[0]
+        if not self._losses and _is_dummy_step(optimizer):
+            return
+        self._in_step, self._measured, call.undo = True, self.framework_steps, self._leave_step
+        if not self.framework_steps:
+            self.begin_step(optimizer)
+        self._restore_rates = learning_rate.apply(optimizer, self._lr_scale)
+        if self.framework_steps:
+            return
+        call.note = True
+        closure = call.get(1, "closure")
+        if callable(closure) and not self._losses:
+            call.set(1, "closure", functools.partial(self._run_closure, closure, optimizer))
+        else:
+            self.measure(optimizer)
+
+    def _leave_step(self) -> None:
+        self._in_step = False
+        if self._restore_rates:
+            self._restore_rates()
+            self._restore_rates = None
+
+    def _run_closure(self, closure: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        result = closure(*args, **kwargs)
+        if not self._measured:
+            self.part.run(self.measure, optimizer)
+        return result
+
+    def after_optimizer_step(self, call: Call, result: Any) -> None:
+        if call.note and result is not FAILED:
+            self.end_step(skipped=False)
+
+    def begin_step(self, optimizer: Any) -> None:
+        groups = optimizer.param_groups
+        parameters = groups[0]["params"] or next((group["params"] for group in groups if group["params"]), [None])
+        key = id(parameters[0])  # not the optimizer's: one built anew for the same model starts a new round
+        if not self.has_stepped:
+            identity.announce()
+        for action in self.before_update:
+            action()
+        self._stepping = parameters[0]
+        runs.part.run(runs.before_step, optimizer, parameters[0])
+        if runs.current is not self.run or not self.has_stepped:
+            self._enter_run(optimizer, parameters[0])
+        if key in self._round or not self._round:
+            if self._round and not self._reported:
+                self._submit()
+            self._round_size, self._round, self._reported = len(self._round) or 1, set(), False
+            self.step += 1
+            if self._has_peers and parameters[0] is not None:
+                self._parameter = parameters[0]
+                if not self.framework_steps:
+                    sample = self.replicas.part.run(self.replicas.weights, optimizer, self.step, self._seconds)
+                    self._values += sample or ()
+            rate = snapshot(groups[0].get("lr"))
+            if rate is not None:
+                self._values.append(("lr", rate * self._lr_scale))
+        self._round.add(key)
+        self._device.note(parameters[0], self._fields)
+
+    def _enter_run(self, optimizer: Any, parameter: Any) -> None:
+        if self._round and not self._reported:
+            self._submit()
+        if self.run:
+            self.run.step = self.step
+            if runs.current and not runs.current.steps_taken:
+                self.gradients.forget_names()
+        run = self.run = runs.current
+        self._round, self._round_size = set(), 1
+        if run:
+            self.step, self.health, self._lr_scale = run.step, run.health, run.lr_scale
+        self.step, self.loaded_step = self.step or self.loaded_step or 0, None
+        if not self.step and parameter is not None:
+            count = optimizer.state.get(parameter, {}).get("step", 0)  # Adam remembers it across a resume
+            if isinstance(count, (int, float)) or count.device.type == "cpu":
+                self.step = int(count)
+        if not self.has_stepped:
+            self.has_stepped, self.thread, self._has_peers = True, _thread.get_ident(), identity.world_size() > 1
+            if run and run.seen.lr is not None:
+                channel.send("optimizer", {"lr": run.seen.lr})
+            for action in self.before_first_step:
+                action()
+
+    def measure(self, optimizer: Any) -> None:
+        self._measured = True
+        parameters = parameters_of(optimizer)
+        self.gradients.part.run(self.gradients.before_step, parameters, self.scale_in(parameters))
+        # A fused optimizer skips by itself.
+        if self._scale is not None and (found_inf := snapshot(getattr(optimizer, "found_inf", None))) is not None:
+            self._values.append(("found_inf", found_inf))
+
+    def end_step(self, skipped: bool, scale: Any = None) -> None:
+        runs.part.run(runs.after_step, self._stepping)
+        self._stepping = None
+        scale = self._scale if scale is None else scale
+        if scale is not None:
+            self._values.append(("loss_scale", scale))
+        if self._losses and len(self._round) > 1:  # a second loss, as in a GAN: their sum measures no progress
+            self.health.loss.is_judged = False
+        if skipped:
+            self._fields["skipped"] = True
+        self._values += [("loss", loss) for loss in self._losses]
+        self._losses = []
+        if self._reported:  # an optimizer that was not in the last round: its numbers alone would mislead
+            self._values, self._fields = [], {}
+            self.gradients.finish(None)
+        elif len(self._round) >= self._round_size:
+            self._submit()
+
+    def _submit(self) -> None:
+        now, fields = time.perf_counter(), self._fields
+        fields["step"] = self.step
+        seconds = self._seconds = None if self._ended is None else now - self._ended
+        if seconds:
+            fields["seconds"] = seconds
+            if self.data_seconds:
+                fields["data_seconds"] = self.data_seconds
+        if self._parameter is not None:
+            self.waits.part.run(self.waits.end_step, self._parameter, seconds or 0.0, fields)
+            self._parameter = None
+        values, layers = self.gradients.finish(seconds)
+        values += self._values
+        self._values, self._fields, self._reported = [], {}, True
+        self._ended, self.data_seconds, self._scale = now, 0.0, None
+        self._readback.submit(values, functools.partial(self._report, self.run, fields, layers))
+        for action in self.after_step:
+            action()
+
+    def _report(self, run: Run | None, fields: dict[str, Any], layers: list[str], numbers: Numbers) -> None:
+        loss = sum(numbers["loss"]) if "loss" in numbers else None
+        if any(numbers.get("found_inf", ())):
+            fields["skipped"] = True
+        skipped = "skipped" in fields
+        norm = None if skipped else gradients.summarise(numbers, layers, fields)
+        if loss is not None:
+            fields["loss"] = loss
+        for name in ("lr", "loss_scale"):
+            if name in numbers:
+                fields[name] = numbers[name][0]
+        if "weights" in numbers:
+            fields["weights"] = math.hypot(*numbers["weights"])
+        self._skipped += skipped
+        self._nonfinite += not math.isfinite((loss or 0.0) + (norm or 0.0))
+        if self._skipped or self._nonfinite:
+            fields.update(skipped_steps=self._skipped, nonfinite_steps=self._nonfinite)
+        health = run.health if run else self.health
+        health.add(fields["step"], time.time(), loss, norm, skipped, fields.get("lr"))
+        fields.update(health.report())
+        if run:
+            fields["run"], run.last = run.id, fields
+        channel.send("step", fields)
+
+    def flush(self) -> None:
+        """Report whatever has reached the host, without waiting for the rest."""
+        self._readback.poll()
+
+
+def _is_dummy_step(optimizer: Any) -> bool:
+    """torch.distributed.checkpoint takes one at rate 0, so that the optimizer has a state to load into."""
+    rate = optimizer.param_groups[0].get("lr")
+    if isinstance(rate, float) and rate:
+        return False
+    return any(frame.f_code.co_name == "_init_optim_state" for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+steps = Steps()

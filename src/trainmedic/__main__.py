@@ -1,5 +1,0 @@
-"""`python -m trainmedic`."""
-
-from trainmedic.supervisord.cli.main import main
-
-raise SystemExit(main())

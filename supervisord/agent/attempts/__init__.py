@@ -1,0 +1,1 @@
+"""An attempt's life: starting it, monitoring it, and recording how it ended."""

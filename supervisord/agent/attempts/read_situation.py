@@ -1,0 +1,64 @@
+"""Gathering, from disk and machine, the situation that the policy decides on."""
+
+import dataclasses
+import socket
+from collections.abc import Sequence
+
+from ....exporters.devices.selection import Device, visible_count
+from ...checkpoints import inspect
+from ...executors.base import Executor
+from ...observe import knobs, saved_files
+from ...recovery import lineage, resume, rules
+from ...recovery.situation import Machine, Past, Situation
+from ...settings.job_options import JobSpec
+from ...store.tables import Job
+from ..context import Context
+from ..queue import inventory
+
+_NEWEST_CHECKED = 200
+
+
+def situation(
+    context: Context, job: Job, executor: Executor, attempts: Sequence[Past], devices: Sequence[Device]
+) -> Situation:
+    """`devices` are those of the job's machine, or of its first node."""
+    config, spec, last, shell = context.config, JobSpec(**job.spec), attempts[-1], executor.shell
+    spec = dataclasses.replace(spec, alert_only=spec.alert_only or config.alert_only)
+    run = lineage.failed(attempts)
+    written = lineage.written(attempts, run.id if run else None)
+    sound = [c for c in written if c.health in (saved_files.HEALTHY, saved_files.UNSTABLE)][-_NEWEST_CHECKED:]
+    whole = [c for c, is_whole in zip(sound, executor.on_disk(inspect.whole_ones, sound), strict=True) if is_whole]
+    # The first attempt's arguments are the user's own; later ones carry our edits.
+    given = run.arguments if run else next((past.outcome.arguments for past in attempts if past.outcome.script), ())
+    words = [*spec.command, *given]
+    soft, hard = shell.limits.get("RLIMIT_NOFILE", (0, 0))
+    with context.database.transaction() as session:
+        idle = [device.uuid for device in inventory.free(session, devices) if device.kind == "cuda" and spec.is_local]
+    unseen = []
+    if all(checkpoint.kind == saved_files.INHERITED for checkpoint in written) and last.outcome.category != "success":
+        known = [path for past in attempts for path in past.outcome.other_saves]
+        known += [file.path for past in attempts for checkpoint in past.checkpoints for file in checkpoint.files]
+        began = [each.started for past in attempts for each in past.outcome.runs if run and each.id == run.id]
+        where = (words, spec.cwd, min(began, default=job.submitted), str(context.home.state), known)
+        unseen = executor.on_disk(inspect.unknown_saves, *where)
+    documents = executor.on_disk(inspect.documents, words, spec.cwd)
+    found = Situation(
+        spec,
+        attempts,
+        whole,
+        rules.for_cause(last.outcome.category or "", config.policy, spec.policy),
+        unseen,
+        knobs.collect(
+            words, documents, shell.env, last.outcome.options, last.plan.for_run(run.id) if run else last.plan
+        ),
+        Machine(_free_port(), spec.gpus or visible_count(devices, shell.env), idle, (soft, hard)),
+    )
+    wanted = resume.choose(found) or next(reversed(sound), None)
+    lacking = executor.hosts_without(wanted) if wanted else []
+    return dataclasses.replace(found, hosts_without={wanted.path: lacking}) if wanted and lacking else found
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

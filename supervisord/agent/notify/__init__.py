@@ -1,0 +1,1 @@
+"""What each alert says, and delivering it."""

@@ -1,0 +1,1 @@
+"""New jobs, and what they wait for: a time, another job, or devices."""

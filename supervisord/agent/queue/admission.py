@@ -1,0 +1,90 @@
+"""What a job waits for before an attempt may start: its time, another job, or devices."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, selectinload
+
+from ....exporters.devices.selection import Device, visible
+from ...model import lifecycle
+from ...model.errors import UserError
+from ...settings.job_options import JobSpec, Shell
+from ...store.tables import Attempt, Job
+from ...text.formats import Text
+from ..attempts import attempt_end, history
+from ..context import Context
+from ..notify import messages
+from . import allocation, inventory
+
+
+def refuse_the_impossible(spec: JobSpec, shell: Shell, devices: Sequence[Device]) -> None:
+    pool = visible(devices, shell.env)
+    if spec.is_local and spec.gpus > len(pool):
+        has = f"this machine has {len(devices) or 'no device that can be read'}"
+        has = has if len(pool) == len(devices) else f"this shell's *_VISIBLE_DEVICES leaves {len(pool)}"
+        raise UserError(f"--gpus {spec.gpus} can never be met: {has}. Ask for fewer, or see `trainmedic gpus`.")
+
+
+def is_admitted(job: Job) -> bool:
+    spec, plan = JobSpec(**job.spec), job.attempts[-1].plan
+    return job.waits_on is None and not (spec.is_local and len(plan.get("gpus", ())) < spec.gpus)
+
+
+class Admission:
+    def __init__(self, context: Context, devices: Callable[[], Sequence[Device]]) -> None:
+        self._context, self._devices = context, devices
+        self.reasons: dict[int, Text] = {}
+        self._turn = threading.Lock()
+
+    def admit(self) -> list[int]:
+        """One look at all that wait. Returns the jobs for which something has changed."""
+        query = select(Job).join(Attempt).where(Job.ended.is_(None), Attempt.started.is_(None))
+        with self._turn, self._context.database.transaction() as session:
+            jobs = [job for job in session.scalars(query.options(selectinload(Job.attempts))) if not is_admitted(job)]
+            reasons = {job.id: reason for job in jobs if (reason := self._after(session, job))}
+            now, devices = time.time(), self._devices()
+            rest = [job for job in jobs if job.id not in reasons and not job.ended and not is_admitted(job)]
+            due = {job.id: job for job in rest if job.attempts[-1].not_before <= now}
+            reasons |= {job.id: Text() for job in rest}
+            if due:
+                cordoned = inventory.cordoned(session)
+                claims = [
+                    self._claim(job, [d for d in devices if d.uuid not in cordoned], devices) for job in due.values()
+                ]
+                for job in due.values():  # a part is of no use, and holding it could block another job for ever
+                    job.attempts[-1].plan = {**job.attempts[-1].plan, "gpus": []}
+                free = [device.uuid for device in inventory.free(session, devices)]
+                for job_id, answer in allocation.share_out(claims, free).items():
+                    if isinstance(answer, Text):
+                        reasons[job_id] = answer
+                    else:
+                        due[job_id].attempts[-1].plan = {**due[job_id].attempts[-1].plan, "gpus": answer}
+                        del reasons[job_id]
+        self.reasons = reasons
+        return [job.id for job in jobs if job.id not in reasons]
+
+    def _claim(self, job: Job, sound: Sequence[Device], devices: Sequence[Device]) -> allocation.Claim:
+        env, plan = history.shell_of(self._context.home, job.id).env, job.attempts[-1].plan
+        pool = [device.uuid for device in visible(devices, env) if device in sound and device.values.get("up")]
+        is_restart = len(job.attempts) > 1 and not plan["by_hand"]
+        had = job.attempts[-2].plan.get("gpus", ()) if len(job.attempts) > 1 else ()
+        return allocation.Claim(job.id, job.spec["gpus"], pool, job.spec.get("priority", 0), had, is_restart)
+
+    def _after(self, session: Session, job: Job) -> Text:
+        if job.waits_on is None:
+            return Text()
+        other = session.get(Job, job.waits_on)
+        if other and other.state not in lifecycle.ENDED:
+            return Text(f"after job {other.id}", f"等待任务 {other.id} 完成")
+        if not other or other.state != lifecycle.SUCCEEDED:
+            why = Text(
+                f"Not started: job {job.waits_on}, which it was to follow, did not succeed.",
+                f"未启动：它所等待的任务 {job.waits_on} 没有成功。",
+            )
+            messages.of_no_start(self._context, session, job, why)
+            job.note, job.repeats = {"en": why.en, "zh": why.zh}, False
+            attempt_end.advance(job, "cancel")
+        job.waits_on = None
+        return Text()

@@ -1,0 +1,98 @@
+"""Warnings at submission, of what will make a job fail within its first minute."""
+
+import contextlib
+import re
+import socket
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from ....exporters.devices import selection
+from ....exporters.probe.process import arguments
+from ...model.plan import TORCH_LAUNCHERS
+from ...settings.job_options import JobSpec, Shell
+from ...text.formats import Text, printable
+from ...text.masking import mask
+
+LOW_FILE_LIMIT = 4096
+_LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "accelerate")
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "WORLD_SIZE", "NODE_RANK", "TORCHELASTIC_RUN_ID")
+
+
+def warnings(spec: JobSpec, shell: Shell, found: Sequence[selection.Device]) -> Iterator[Text]:
+    words = [part for word in spec.command for part in word.split()]
+    launcher = next((i for i, word in enumerate(words) if word.rpartition("/")[2] in _LAUNCHERS), None)
+    script = next((i for i, word in enumerate(words) if word.endswith(".py")), len(words))
+    own = words[launcher:script] if launcher is not None else []
+    given = {name[4:].lower(): value for name, value in shell.env.items() if name.startswith("PET_")}
+    given |= {arguments.key(argument.name): argument.value for argument in arguments.parse(own)}
+    yield from _too_many_processes(given, spec.gpus or selection.visible_count(found, shell.env))
+    yield from _port_in_use(given, own, shell)
+    yield from _stale_variables(shell, launcher is not None)
+    soft = shell.limits.get("RLIMIT_NOFILE", [-1])[0]
+    if 0 <= soft < LOW_FILE_LIMIT and (launcher is not None or script < len(words)):
+        yield Text(
+            f"The limit on open files is {soft}, which DataLoader workers can use up. Raise it first: ulimit -n 65536",
+            f"打开文件数的上限是 {soft}，DataLoader 进程可能将其耗尽。请先调大：ulimit -n 65536",
+        )
+
+
+def _too_many_processes(given: dict[str, str], count: int | None) -> Iterator[Text]:
+    name = next((name for name in ("nproc_per_node", "num_gpus", "num_processes") if name in given), "")
+    if (
+        count
+        and name
+        and given[name].isdecimal()
+        and given.get("num_machines", "1") == "1"
+        and int(given[name]) > count
+    ):
+        yield Text(
+            f"The command starts {given[name]} processes, but the job will see {count} GPU{'s' * (count > 1)}. "
+            f"Lower --{name} to {count}, or make more devices visible.",
+            f"命令会启动 {given[name]} 个进程，但任务只能看到 {count} 个 GPU。请把 --{name} 改为 {count}，"
+            "或让更多设备可见。",
+        )
+
+
+def _port_in_use(given: dict[str, str], launcher: Sequence[str], shell: Shell) -> Iterator[Text]:
+    if "--standalone" in launcher or given.get("node_rank", given.get("machine_rank", "0")) != "0":
+        return
+    if given.get("rdzv_backend") == "c10d":  # whoever listens there may be the store that it is to join
+        return
+    usual = "29500" if launcher else shell.env.get("MASTER_PORT", "")
+    port = given.get("master_port") or given.get("main_process_port") or usual
+    if port.isdecimal() and (holder := holder_of(int(port))):
+        yield Text(
+            f"The master port {port} is in use by {holder}. End that, or choose another: --master-port",
+            f"主端口 {port} 已被 {holder} 占用。请结束该进程，或用 --master-port 换一个端口。",
+        )
+
+
+def holder_of(port: int) -> str | None:
+    for connection in psutil.net_connections("tcp"):
+        if connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port:
+            with contextlib.suppress(psutil.Error):
+                if connection.pid:
+                    command = mask(" ".join(psutil.Process(connection.pid).cmdline()))
+                    return printable(f"pid {connection.pid} ({command[:100]})")
+            return "another user's process"
+    return None
+
+
+def _stale_variables(shell: Shell, has_launcher: bool) -> Iterator[Text]:
+    env = shell.env
+    stale = [name for name in _RENDEZVOUS if name in env and name not in shell.given]
+    is_node_of_many = "NODE_RANK" in stale or "SLURM_JOB_ID" in env or "KUBERNETES_SERVICE_HOST" in env
+    if not has_launcher and set(stale) <= {"MASTER_ADDR", "MASTER_PORT"} and _is_here(env.get("MASTER_ADDR")):
+        return  # mp.spawn needs these two
+    if stale and not is_node_of_many:
+        listed = printable(" ".join(f"{name}={env[name][:60]}" for name in stale))
+        yield Text(
+            f"This shell has rendezvous variables that may be stale, left from another run: {listed}. "
+            f"If they are: unset {' '.join(stale)}",
+            f"当前 shell 中有可能是上次运行遗留的会合变量：{listed}。如确属遗留，请执行：unset {' '.join(stale)}",
+        )
+
+
+def _is_here(address: str | None) -> bool:
+    return not address or bool(re.fullmatch(r"localhost|127\..*|::1", address)) or address == socket.gethostname()

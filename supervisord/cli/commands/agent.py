@@ -1,0 +1,89 @@
+"""`trainmedic agent`"""
+
+import gc
+import os
+import signal
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+from ...home import ownership
+from ...home.paths import Home
+from ...runner import processes
+from ..client import Client, NoAgentError
+from ..views.terminal import print_json, table
+
+_STOP_SECONDS = 10
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.detach and os.fork():
+        os._exit(0)
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own command, which would load rich
+    gc.disable()  # collections take a fifth of the time that these imports do
+    from ...api import server
+
+    gc.freeze()
+    gc.enable()
+    server.run(Home.find(), arguments.detach)
+
+
+def _status(client: Client) -> dict[str, Any]:
+    try:
+        return dict(client.ask("GET", "/agent"))
+    except NoAgentError:
+        if client.home.is_shared and client.home.state.exists():
+            ownership.check(client.home)
+        return {"running": False, "pid": None, "home": str(client.home.state)}
+
+
+def _print(status: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(status)
+    elif not status["running"]:
+        print("The agent is not running. Any command that needs it starts it.")
+    else:
+        rows = [("agent", f"running, pid {status['pid']}, version {status['version']}"), ("home", status["home"])]
+        rows += [
+            ("database", status.get("database")),
+            ("metrics", status["metrics_url"] or "not served"),
+            ("active jobs", status["active_jobs"]),
+        ]
+        for name, counts in status["channels"].items():
+            rows.append((f"channel {name}", f"{counts['pending']} waiting, {counts['refused']} refused"))
+        print(*table(rows + [("problem", problem) for problem in status["problems"]]), sep="\n")
+
+
+def start(arguments: Namespace) -> None:
+    _print(Client().call("GET", "/agent"), arguments.json)
+
+
+def status(arguments: Namespace) -> int:
+    found = _status(Client())
+    _print(found, arguments.json)
+    return 0 if found["running"] else 3
+
+
+def stop_agent(client: Client) -> dict[str, Any]:
+    """Returns its last status."""
+    found = _status(client)
+    if found["running"] and (process := processes.look_up(found["pid"])):
+        processes.send(process.pid, process.started, signal.SIGTERM)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while processes.is_alive(process.pid, process.started):
+            if time.monotonic() > deadline:
+                processes.send(process.pid, process.started, signal.SIGKILL)
+            time.sleep(0.02)
+    return found
+
+
+def stop(arguments: Namespace) -> None:
+    client = Client()
+    was = stop_agent(client)
+    if arguments.json:
+        print_json(_status(client))
+    elif was.get("active_jobs"):
+        print("The agent has stopped. Its jobs go on, but are not restarted or alerted on until it starts again.")
+    else:
+        print("The agent has stopped." if was["running"] else "The agent was not running.")

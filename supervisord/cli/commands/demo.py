@@ -1,0 +1,92 @@
+"""`trainmedic demo`: a real job, a real agent and a real alert, all in a temporary folder."""
+
+import http.server
+import importlib.util
+import json
+import os
+import queue
+import shutil
+import sys
+import tempfile
+import threading
+import urllib.request
+from argparse import Namespace
+from pathlib import Path
+
+from ...model.errors import UserError
+from ...text.formats import locale_language
+from ..client import Client
+from ..main import main
+from .agent import stop_agent
+
+_METRICS = ("rank_step{", "rank_loss{", "rank_learning_rate{", "rank_grad_norm{", "job_restarts", "job_goodput")
+
+
+def _receiver(texts: "queue.Queue[str]") -> http.server.HTTPServer:
+    class Slack(http.server.BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            texts.put(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Slack)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
+
+
+def _heading(text: str) -> None:
+    print(f"\n== {text}\n", flush=True)
+
+
+def demo(_: Namespace) -> int:
+    if importlib.util.find_spec("torch") is None:
+        raise UserError(
+            f"The demo trains a real model and needs torch: {sys.executable} -m pip install torch numpy\n"
+            "With pipx: pipx inject trainmedic torch numpy. With uv: uv tool install again, --with torch --with numpy."
+        )
+    texts: queue.Queue[str] = queue.Queue()
+    with tempfile.TemporaryDirectory(prefix="trainmedic-demo-") as folder, _receiver(texts) as server:
+        home = Path(folder, "home")
+        home.mkdir()
+        (home / "config.toml").write_text(
+            f'language = "{locale_language()}"\n[metrics]\nlisten = "127.0.0.1:0"\n'
+            f'[[alerts]]\ntype = "slack"\nurl = "http://127.0.0.1:{server.server_port}/"\n'
+        )
+        os.environ.update(TRAINMEDIC_HOME=str(home), TRAINMEDIC_CONFIG="", no_proxy="127.0.0.1", OMP_NUM_THREADS="1")
+        shutil.copy(Path(__file__).with_name("demo_job.py"), Path(folder, "train.py"))
+        client = Client()
+        try:
+            return _tour(client, folder, texts)
+        finally:
+            if client.is_locked():
+                for job in client.call("GET", "/jobs"):
+                    if not job["ended"]:
+                        main(["cancel", job["id"]])
+                stop_agent(client)
+
+
+def _tour(client: Client, folder: str, texts: "queue.Queue[str]") -> int:
+    _heading("Two ranks train on the CPU with a learning rate that is too high. train.py knows nothing of us.")
+    print("$ trainmedic submit --resume-with '--resume {checkpoint}' -- torchrun --nproc-per-node 2 train.py")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    options = ["--name", "demo", "--cwd", folder, "--resume-with", "--resume {checkpoint}"]
+    if status := main(["submit", *options, "--", *torchrun, "--nproc-per-node", "2", "train.py"]):
+        return status
+    print("$ trainmedic logs -f demo", flush=True)
+    if status := main(["logs", "-f", "demo"]) or int(client.job("demo")["state"] != "succeeded"):
+        return status
+    _heading("The story: trainmedic show demo")
+    main(["show", "demo"])
+    _heading("The alerts, as Slack would get them")
+    for _ in client.call("GET", "/alerts"):
+        print(texts.get(timeout=60), end="\n\n")
+    _heading("Some of /metrics")
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(client.call("GET", "/agent")["metrics_url"]) as page:
+        names = tuple(f"trainmedic_{name}" for name in _METRICS)
+        print(*(line for line in page.read().decode().splitlines() if line.startswith(names)), sep="\n")
+    _heading("Now your own job: trainmedic run -- YOUR COMMAND")
+    return 0

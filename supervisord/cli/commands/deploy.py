@@ -1,0 +1,63 @@
+"""`trainmedic deploy`"""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from ...home.paths import Home
+from ...model.errors import UserError
+from ...settings import config
+from ..views.terminal import print_json
+
+_SCRIPT = "run-without-docker"
+
+
+def _unit_word(text: str) -> str:
+    return json.dumps(text.replace("%", "%%"), ensure_ascii=False)
+
+
+def _filled_in(home: Home) -> dict[Path, str]:
+    source, listen = Path(__file__).parents[3] / "deploy", config.load(home.config).listen
+    if not listen or not listen[1]:
+        raise UserError(f"Prometheus needs a fixed address to scrape. Set [metrics] listen in {home.config}.")
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen[0], listen[0])
+    variables = " ".join(map(_unit_word, (f"TRAINMEDIC_HOME={home.state}", f"TRAINMEDIC_CONFIG={home.config}")))
+    blanks = {
+        "127.0.0.1:9477": f"[{host}]:{listen[1]}" if ":" in host else f"{host}:{listen[1]}",
+        "ExecStart=%h/.local/bin/trainmedic": f"Environment={variables}\nExecStart={_unit_word(sys.executable)} "
+        "-P -m trainmedic",
+        " -f deploy/compose.yml": "",
+    }
+    files = {}
+    for path in sorted(source.rglob("*")):
+        if (path.suffix in (".yml", ".json", ".service") and path.name != "rules_test.yml") or path.name == _SCRIPT:
+            text = path.read_text(encoding="utf-8")
+            for blank, value in blanks.items():
+                text = text.replace(blank, value)
+            files[path.relative_to(source)] = text
+    return files
+
+
+def deploy(arguments: Namespace) -> None:
+    folder = Path(arguments.folder).expanduser().absolute()
+    files = {folder / name: os.fsencode(text) for name, text in _filled_in(Home.find()).items()}
+    changed = [path for path, data in files.items() if path.exists() and path.read_bytes() != data]
+    if changed and not arguments.force:
+        raise UserError(
+            f"{changed[0]} differs from ours, so nothing was written. Choose another folder, or add --force."
+        )
+    for path, data in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    (folder / _SCRIPT).chmod(0o755)
+    if arguments.json:
+        print_json([str(path) for path in files])
+    else:
+        print(
+            f"Wrote {len(files)} files. In {folder}:\n"
+            f"  docker compose up -d        Prometheus, Alertmanager and Grafana (or ./{_SCRIPT})\n"
+            '  systemctl --user enable --now "$PWD/systemd/trainmedic.service"\n'
+            "  loginctl enable-linger      so that the agent starts at boot, and resumes interrupted jobs"
+        )

@@ -1,0 +1,71 @@
+"""`trainmedic diagnose` and `explain`"""
+
+from argparse import Namespace
+
+from ...diagnosis import catalog, explanations, verdict
+from ...home.paths import Home
+from ...model.errors import UserError, suggestion
+from ...recovery import rules
+from ...settings import config
+from ...text.formats import Text, locale_language
+from .. import log_files
+from ..views.terminal import diagnosis_lines, note, print_json, table
+
+
+def _settings(arguments: Namespace) -> tuple[config.Config, str]:
+    try:
+        settings = config.load(Home.find().config)
+    except UserError as error:
+        note(f"{error} Going on without the configuration.")
+        settings = config.Config()
+    return settings, arguments.lang or settings.language or locale_language()
+
+
+def diagnose(arguments: Namespace) -> None:
+    settings, language = _settings(arguments)
+    sources, binary = log_files.read_all(arguments.files, catalog.needles((*settings.signatures, *catalog.built_in())))
+    found = verdict.diagnose(sources, arguments.exit_code, settings.signatures)
+    if found.category == "unknown" and not any(text.strip() for source in sources for _, text in source.lines):
+        summary = Text("The log is empty.", "日志为空。")
+        if binary:
+            summary = Text(f"{binary[0]} is binary, not a text log.", f"{binary[0]} 是二进制文件，不是文本日志。")
+        advice = Text(
+            "Give the job's whole output, stderr included (2>&1).", "请提供任务的完整输出，包括 stderr（2>&1）。"
+        )
+        found = explanations.plain("unknown", "low", summary, advice=(advice,))
+    if arguments.json:
+        print_json(found.to_json(language))
+    else:
+        print(*diagnosis_lines(found.to_json(language), language), sep="\n")
+
+
+def explain(arguments: Namespace) -> None:
+    settings, language = _settings(arguments)
+    known, name = catalog.categories(), arguments.category
+    if name is None:
+        summaries = {name: category.summary.get(language) for name, category in known.items()}
+        if arguments.json:
+            print_json(summaries)
+        else:
+            print(*table(list(summaries.items())), sep="\n")
+        return
+    if name not in known:
+        raise UserError(f"There is no category {name!r}. {suggestion(name, known)}")
+    signatures = [
+        s for s in (*settings.signatures, *catalog.built_in()) if s.category == name and s.role != catalog.HARMLESS
+    ]
+    advice = [text.get(language) for text in (*known[name].advice, *(s.advice for s in signatures if s.advice))]
+    examples = [example for signature in signatures for example in signature.examples]
+    action = rules.STOP if name == "success" else rules.for_cause(name, settings.policy).action
+    summary = known[name].summary.get(language)
+    if arguments.json:
+        print_json({"category": name, "summary": summary, "action": action, "advice": advice, "examples": examples})
+        return
+    print(f"{name}: {summary}")
+    print(Text(f"Under the agent: {action}", f"由 agent 管理时：{action}").get(language))
+    for title, lines in (
+        (Text("What to do:", "建议："), advice),
+        (Text("Lines that show it:", "典型日志："), examples),
+    ):
+        if lines:
+            print(title.get(language), *(f"  - {line}" for line in lines), sep="\n")

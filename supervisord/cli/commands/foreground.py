@@ -1,0 +1,128 @@
+"""`trainmedic run --foreground`: an agent that lives as long as this command, in an allocation or a container."""
+
+import contextlib
+import ctypes
+import hashlib
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from ...home.paths import SHELL_FILE, Home, write_private
+from ...model import lifecycle
+from ...model.errors import NotFoundError, UserError
+from ...runner import processes
+from ..client import Client, NoAgentError, job_path
+from ..views.terminal import note, print_json
+from . import logs, submit
+from .agent import stop_agent
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_ALERT_SECONDS = 20
+
+
+class _OwnAgent(Client):
+    def _start(self) -> None:
+        prctl = ctypes.CDLL(None).prctl
+        self.await_agent(self.spawn(preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)))
+
+
+def _name(job: dict[str, Any]) -> str:
+    """The same after a requeue or in a new container, and another for each task of one allocation."""
+    place = [os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_PROCID", "NODE_RANK", "RANK")]
+    return hashlib.sha256(json.dumps([job["cwd"], job["command"], job["name"], place]).encode()).hexdigest()[:12]
+
+
+def _client(name: str) -> Client:
+    """Another agent would start the job outside this allocation, so then it gets a home of its own."""
+    client = _OwnAgent()
+    client.home.prepare()
+    own = Home(client.home.state / "foreground" / name, client.home.config)
+    if client.home.is_shared or client.is_locked() or (own.state / f"unfinished-{name}").exists():
+        client = _OwnAgent(own)
+        own.prepare()
+        if client.is_locked() or _is_followed(own.state.parents[1] / f"unfinished-{name}"):
+            raise UserError("This very job already runs in the foreground. Give this one another --name.")
+        note(f"to look at this job: export TRAINMEDIC_HOME={own.state}")
+    return client
+
+
+def _is_followed(mark: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return processes.is_alive(*json.loads(mark.read_bytes())["by"])
+    return False
+
+
+def _resume(client: Client, mark: Path, shell: dict[str, Any]) -> dict[str, Any] | None:
+    """The job that this command left unfinished, where it can go on."""
+    with contextlib.suppress(FileNotFoundError, NotFoundError):
+        left = json.loads(mark.read_bytes())
+        write_private(client.home.job(int(left["id"])) / SHELL_FILE, json.dumps(shell).encode())
+        job, path = client.job(left["id"], brief=True), job_path(left["id"])
+        if client.home.is_shared and left["host"] != socket.gethostname():  # requeued, so it is gone from there
+            job = logs.until_ended(client, client.call("POST", f"{path}/cancel?force=true"))
+        if job["state"] == lifecycle.SUCCEEDED:
+            return None
+        try:
+            job = client.call("POST", f"{path}/restart", {}) if job["ended"] else job
+        except UserError as error:
+            note(f"job {job['id']} was interrupted and cannot resume, so the command runs as it stands. {error}")
+            return None
+        note(f"job {job['id']} was interrupted, and goes on.")
+        return job
+    return None
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _reap_for_ever() -> None:
+    """A container's first process inherits every orphan."""
+    while True:
+        try:
+            os.wait()
+        except ChildProcessError:
+            time.sleep(1)
+
+
+def run(body: dict[str, Any], as_json: bool) -> int:
+    name = _name(body["job"])
+    client = _client(name)
+    mark, me = client.home.state / f"unfinished-{name}", processes.look_up(os.getpid())
+    threading.Thread(target=_reap_for_ever, daemon=True).start()
+    for ending in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(ending, _interrupt)
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    try:
+        resumed = _resume(client, mark, body["shell"])
+        job, first = resumed or submit.send(client, body), max(len(resumed["attempts"]), 1) if resumed else 1
+        try:
+            write_private(
+                mark, json.dumps({"id": job["id"], "host": socket.gethostname(), "by": me and me[:2]}).encode()
+            )
+            try:
+                job = logs.follow(client, job["id"], first, to_stderr=as_json)
+            except OSError:  # whoever read our output has gone, which is no reason to end the job
+                job = logs.until_ended(client, job)
+            mark.unlink()
+        except KeyboardInterrupt as interrupt:
+            note(f"stopping job {job['id']}.")
+            job = logs.until_ended(client, client.call("POST", f"{job_path(job['id'])}/cancel"))
+            if interrupt.args != (signal.SIGTERM,):
+                mark.unlink(missing_ok=True)
+        if as_json:
+            print_json(client.job(job["id"]))
+        deadline = time.monotonic() + _ALERT_SECONDS
+        while time.monotonic() < deadline and any(
+            c["pending"] for c in client.call("GET", "/agent")["channels"].values()
+        ):
+            time.sleep(0.1)
+        return 0 if job["state"] == lifecycle.SUCCEEDED else 1
+    finally:
+        with contextlib.suppress(NoAgentError):
+            stop_agent(client)

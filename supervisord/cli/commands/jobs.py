@@ -1,0 +1,144 @@
+"""`trainmedic list`, `show`, `wait`, `cancel`, `restart`, `undo`, `schedules`, `unschedule` and `clean`"""
+
+import math
+import time
+from argparse import Namespace
+from typing import Any
+
+from ...model import lifecycle
+from ...model.errors import UserError
+from ...text.formats import locale_language, printable, size
+from ..client import Client, job_path
+from ..views import job_text
+from ..views.terminal import note, print_json, table
+from .logs import until_ended
+
+_CANCEL_SECONDS = 120
+
+
+def list_jobs(arguments: Namespace) -> None:
+    client = Client()
+    jobs = client.call("GET", f"/jobs?language={locale_language()}" + "&limit=100" * (not arguments.all))
+    if arguments.json:
+        print_json(jobs)
+    else:
+        print(*job_text.listing(jobs), sep="\n")
+    client.warn_of_problems()
+
+
+def show(arguments: Namespace) -> None:
+    job = Client().job(arguments.job)
+    if arguments.json:
+        print_json(job)
+    else:
+        print(*job_text.of_job(job), sep="\n")
+
+
+def _has_ended(job: dict[str, Any]) -> bool:
+    return job["state"] in lifecycle.ENDED
+
+
+def _report(client: Client, job: dict[str, Any], as_json: bool, more: str = "") -> None:
+    if as_json:
+        print_json(client.job(job["id"]))
+    else:
+        print(printable(f"job {job['id']} ({job['name']}): {job['state']}{more}"))
+
+
+def wait(arguments: Namespace) -> int:
+    from ...settings.schedule import parse_duration
+
+    deadline = time.monotonic() + (math.inf if arguments.timeout is None else parse_duration(arguments.timeout))
+    client = Client()
+    job = until_ended(client, client.job(arguments.job, brief=True), deadline)
+    diagnosis = job["attempts"][-1]["diagnosis"] if job["state"] == lifecycle.FAILED else None
+    _report(client, job, arguments.json, f" ({diagnosis['category']}). {diagnosis['summary']}" if diagnosis else "")
+    return 0 if job["state"] == lifecycle.SUCCEEDED else 1 if _has_ended(job) else 124
+
+
+def cancel(arguments: Namespace) -> None:
+    client = Client()
+    job = client.call("POST", f"{job_path(arguments.job)}/cancel?force={arguments.force}")
+    job = until_ended(client, job, time.monotonic() + 20)
+    if not _has_ended(job) and job["waiting_for"]:
+        raise UserError(
+            f"Job {job['id']} is not known to have stopped: {job['waiting_for']}. The agent keeps trying. "
+            "If a host is gone for good, add --force."
+        )
+    job = until_ended(client, job, time.monotonic() + _CANCEL_SECONDS)
+    if not _has_ended(job):
+        raise UserError(
+            f"Job {job['id']} has processes that have not ended yet, as on a hung disk or device, or while Slurm "
+            "is down. "
+            "It will count as cancelled once they are gone."
+        )
+    _report(client, job, arguments.json, "" if job["state"] == lifecycle.CANCELLED else " (it had already ended)")
+    if job["options"].get("cron") and job["attempts"]:
+        note(f"its schedule goes on. To end that too: trainmedic unschedule {job['id']}")
+
+
+def restart(arguments: Namespace) -> int:
+    if arguments.lr_scale is not None and not 0 < arguments.lr_scale < math.inf:
+        raise UserError("--lr-scale must be a number above 0, such as 0.5.")
+    client = Client()
+    before = client.job(arguments.job, brief=True)
+    options = {key: value for key in ("resume_with", "resumes_itself") if (value := getattr(arguments, key))}
+    body = {"lr_scale": arguments.lr_scale, "from_scratch": arguments.from_scratch, "options": options}
+    job = client.call("POST", f"{job_path(before['id'])}/restart", body)
+    count = len(before["attempts"])
+    job = until_ended(
+        client, job, time.monotonic() + _CANCEL_SECONDS, lambda j: len(j["attempts"]) > count or j["waiting_for"]
+    )
+    if len(job["attempts"]) <= count and _has_ended(job):
+        raise UserError(job["attempts"][-1]["decision"]["reason"])
+    start = job["attempts"][-1]["resumed_from"] if job["attempts"] else None
+    _report(client, job, arguments.json, f", from {start}" if start else "")
+    return 0
+
+
+def undo(arguments: Namespace) -> None:
+    done = Client().call("POST", f"{job_path(arguments.job)}/undo")
+    if arguments.json:
+        print_json(done)
+        return
+    lines = [f"Put back {path}" for path in done["restored"]]
+    lines += [f"Moved the later {path} to {place}" for path, place in done["set_aside"].items()]
+    print(*map(printable, lines or ["Nothing to put back."]), sep="\n")
+
+
+def schedules(arguments: Namespace) -> None:
+    jobs = [job for job in Client().call("GET", f"/jobs?limit=0&language={locale_language()}") if job["schedule"]]
+    if arguments.json:
+        print_json(jobs)
+        return
+    rows = []
+    for job in jobs:
+        when = job["schedule"]
+        rules = [when["cron"] and f"{when['cron']} ({when['timezone']})", when["at"] and "once"]
+        rule = ", ".join(filter(None, [rules[0] or rules[1], when["after"] and f"after {when['after']}"]))
+        rows.append((job["id"], job["name"], job["state"], rule, when["next"] and job_text.local(when["next"])))
+    print(*table([("ID", "NAME", "STATE", "SCHEDULE", "NEXT"), *rows]) if rows else ["No schedules."], sep="\n")
+
+
+def unschedule(arguments: Namespace) -> None:
+    client = Client()
+    _report(
+        client, client.call("POST", f"{job_path(arguments.job)}/unschedule"), arguments.json, "; no run will follow"
+    )
+
+
+def clean(arguments: Namespace) -> None:
+    from ...settings.schedule import parse_duration
+
+    age = None if arguments.older_than is None else parse_duration(arguments.older_than)
+    ages = {"logs_seconds": age, "jobs_seconds": 1e12 if arguments.logs_only else age}
+    done = Client().call("POST", "/clean", {**ages, "dry_run": arguments.dry_run, "links": arguments.links})
+    if arguments.json:
+        print_json(done)
+    elif arguments.links:
+        what = f"the links of {len(done['links'])} jobs: {size(done['bytes'])}"
+        print(f"{'Would free' if arguments.dry_run else 'Freed'} {what}.")
+    else:
+        what = f"{len(done['jobs'])} jobs, and the logs of {len(done['logs'])} more: {size(done['bytes'])}"
+        print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what}. Checkpoints are never removed.")
+        print("To free the replaced ones that ended jobs still hold links to: trainmedic clean --links")

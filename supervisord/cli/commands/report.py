@@ -1,0 +1,100 @@
+"""`trainmedic report`"""
+
+import re
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ....exporters.protocol import layout
+from ...model.errors import UserError
+from ...spool.reader import Tail
+from ...text.formats import Text, duration, locale_language, printable
+from ...text.masking import mask
+from ..client import Client
+from ..views import chart, job_text
+
+_USES = {
+    "kept": ("green", Text("steps that were kept", "保留下来的训练")),
+    "redone": ("red", Text("steps that were done again", "被重做的训练")),
+    "starting": ("blue", Text("starting, stalled or stopping", "启动、停滞或退出")),
+    "waiting": ("yellow", Text("waiting between attempts", "两次尝试之间的等待")),
+}
+_LOG_BYTES, _LOG_LINES, _MOST_NODES, _MOST_ROWS = 32 << 10, 60, 4, 500
+
+
+def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    secrets = client.home.secrets(int(job["id"]))
+    for attempt in job["attempts"]:
+        folder = client.home.attempt(int(job["id"]), attempt["number"])
+        hosts = {
+            node: layout.read_journal(str(node)).get("runner", {}).get("host") for node in sorted(folder.glob("node-*"))
+        }
+        blamed = (attempt["diagnosis"] or {}).get("host")
+        for spool in sorted(hosts, key=lambda node: hosts[node] != blamed)[:_MOST_NODES] or [folder]:
+            tail = Tail(spool, layout.OUTPUT)
+            tail.catch_up(_LOG_BYTES)
+            is_cut, text = tail.offset > 0, b"".join(iter(tail.read, b"")).decode(errors="replace")
+            # A cut can take the name from before a secret, so the first part of a line goes.
+            lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", secrets.mask(text)).split("\n")[is_cut:][-_LOG_LINES:]
+            shown = [printable(mask(line.rstrip("\r").rpartition("\r")[2]))[:1000] for line in lines]
+            if any(shown):
+                yield f"{attempt['number']}" + (f" ({hosts[spool]})" if hosts else ""), "\n".join(shown)
+
+
+def _charts(job: dict[str, Any], curves: list[dict[str, Any]], language: str) -> Iterator[tuple[str, Any]]:
+    """A pair for each run."""
+    names = (
+        {run["number"]: printable(run["name"]) for run in job["runs"]} if job_text.has_several_runs(job) else {None: ""}
+    )
+    resumed = [a for a in job["attempts"][1:] if a["resumed_step"] or not a["resumed_from"]]
+    for number, name in names.items():
+        own = [{**c, **run} for c in curves for run in c["runs"] if run["run"] == number] if number else curves
+        rollbacks = {a["number"]: a["resumed_step"] or 0 for a in resumed if number in (None, a["run"])}
+        whose = Text(f", run {number}: {name}", f"，训练 {number}：{name}") if number else Text()
+        for column, title in enumerate((Text("Loss", "损失"), Text("Gradient norm", "梯度范数")), 1):
+            yield title.get(language) + whose.get(language), chart.of(own, column, rollbacks)
+
+
+def _page(client: Client, job: dict[str, Any]) -> str:
+    curves, language = client.call("GET", f"/jobs/{job['id']}/curves"), locale_language()
+    total = sum(curves["seconds"].values())
+    spent = [
+        (colour, f"{label.get(language)}: {duration(seconds)} ({seconds / total:.0%})", seconds / total)
+        for use, (colour, label) in _USES.items()
+        if (seconds := curves["seconds"][use])
+    ]
+    templates = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return templates.from_string(Path(chart.__file__).with_name("report.html").read_text(encoding="utf-8")).render(
+        job=job,
+        language=language,
+        say=lambda en, zh: Text(en, zh).get(language),
+        headline=f"{job_text.headline(job)}. {time.strftime('%Z (UTC%z)')}",
+        size=chart,
+        charts=_charts(job, curves["attempts"], language),
+        runs=job_text.run_rows(job, _MOST_ROWS) if job_text.has_several_runs(job) else [],
+        spent=spent,
+        events=[(job_text.local(e.time), e._replace(lines=[*map(printable, e.lines)])) for e in job_text.timeline(job)],
+        logs=_log_ends(client, job),
+    )
+
+
+def report(arguments: Namespace) -> None:
+    client = Client()
+    job = client.job(arguments.job)
+    page = _page(client, job).encode(errors="replace")
+    if arguments.output == "-":
+        sys.stdout.buffer.write(page)
+        return
+    path = Path(arguments.output or f"trainmedic-{job['id']}.html").expanduser()
+    if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{path} exists, and is no HTML file. Choose another name.")
+    try:
+        path.write_bytes(page)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place with -o.") from None
+    print(path)

@@ -1,0 +1,116 @@
+"""`trainmedic top`"""
+
+import contextlib
+import math
+import os
+import select
+import sys
+import termios
+import tty
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from ...text.formats import duration, locale_language, printable
+from ..client import BusyError, Client
+from ..views import job_text
+from . import gpus
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_JOBS, _LEAST_JOBS, _MOST_RANKS = 20, 5, 8
+
+
+def sparkline(values: Sequence[Any], width: int) -> str:
+    """Each bar is the peak of its steps, on a log scale where the values span decades. `!` is a NaN."""
+    numbers = [float(value) for value in values if value is not None]
+    count = min(width, len(numbers))
+    parts = [numbers[i * len(numbers) // count : (i + 1) * len(numbers) // count] for i in range(count)]
+    peaks = [max(part) if all(map(math.isfinite, part)) else None for part in parts]
+    finite = [peak for peak in peaks if peak is not None] or [0.0]
+    scale = math.log if min(finite) > 0 and max(finite) > 30 * min(finite) else float
+    low, span = scale(min(finite)), scale(max(finite)) - scale(min(finite)) or 1
+    return "".join("!" if peak is None else _BARS[round(7 * (scale(peak) - low) / span)] for peak in peaks)
+
+
+def _table(rows: Sequence[Sequence[object]]) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    for title in rows[0]:
+        table.add_column(str(title), no_wrap=True, max_width=24 if title == "NAME" else None)
+    for row in rows[1:]:
+        cells = [printable("-" if cell is None else str(job_text.short(cell))) for cell in row]
+        table.add_row(*(Text(cell, job_text.STATE_COLOURS.get(cell, "").replace("blue", "cyan")) for cell in cells))
+    return table
+
+
+def _job_row(client: Client, job: dict[str, Any], width: int) -> list[object]:
+    curves = client.call("GET", f"/jobs/{job['id']}/curves")["attempts"]
+    points, step, total = curves[-1]["points"] if curves else [], job["step"], job["total_steps"]
+    row = [job["id"], job["name"], job["state"], f"{step}/{total} {step / total:.0%}" if total else step]
+    row.append(job["seconds_left"] and duration(job["seconds_left"]))
+    for column in (1, 2):
+        values = [point[column] for point in points if point[column] is not None]
+        row.append(f"{sparkline(values, width)} {float(values[-1]):.3g}" if values else None)
+    return row
+
+
+def _screen(client: Client, only: str | None, width: int) -> RenderableType:
+    listed = client.call("GET", f"/jobs?limit={_LEAST_JOBS}&language={locale_language()}")
+    listed.sort(key=lambda job: (job["state"] != "running", bool(job["ended"]), -int(job["id"])))
+    jobs = [client.job(job) for job in ([only] if only else [job["id"] for job in listed[:_MOST_JOBS]])]
+    head = ("ID", "NAME", "STATE", "STEP", "LEFT", "LOSS", "GRAD NORM")
+    rows = [_job_row(client, job, min(max((width - 66) // 2, 4), 30)) for job in jobs]
+    parts: list[RenderableType] = [_table([head, *rows]) if jobs else job_text.listing([])[0]]
+    notes = [f"{len(listed) - len(jobs)} more jobs: trainmedic list"] * (not only and len(listed) > len(jobs))
+    for job in (job for job in jobs if not job["ended"]):
+        found = [finding["summary"] for finding in job["findings"] if finding["attempt"] == len(job["attempts"])]
+        past = [f"restart {job['restarts']}, after {job['last_cause']}"] * bool(job["restarts"] and job["last_cause"])
+        notes += [f"job {job['id']}: {text}" for text in filter(None, [job["waiting_for"], *past, *found[-2:]])]
+    notes += client.call("GET", "/agent")["problems"]
+    parts += [Text(printable(note), "yellow", no_wrap=True, overflow="ellipsis") for note in notes]
+    if devices := client.call("GET", "/gpus"):
+        parts += ["", _table(gpus.rows(devices))]
+    keys, indexes = (
+        ("rank", "host", "step", "step_seconds", "loss", "grad_norm", "learning_rate"),
+        {d["uuid"]: d["index"] for d in devices},
+    )
+    ranks = [
+        [job["id"], *(rank[key] for key in keys), indexes.get(rank["gpu"])]
+        for job in jobs
+        for rank in (job["ranks"] if only else job["ranks"][:_MOST_RANKS] * (job["state"] == "running"))
+    ]
+    if ranks:
+        parts += ["", _table([("JOB", "RANK", "HOST", "STEP", "S/STEP", "LOSS", "GRAD NORM", "RATE", "GPU"), *ranks])]
+    return Group(*parts)
+
+
+@contextlib.contextmanager
+def _single_keys() -> Iterator[list[int]]:
+    if not sys.stdin.isatty():
+        yield []
+        return
+    before = termios.tcgetattr(0)
+    tty.setcbreak(0)
+    try:
+        yield [0]
+    finally:
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSAFLUSH, before)
+
+
+def top(arguments: Namespace) -> None:
+    is_live = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    client, console = Client(), Console(width=None if is_live else 120, markup=False, highlight=False)
+    first = _screen(client, arguments.job, console.width)
+    if arguments.once or not is_live:
+        console.print(first)
+        return
+    with _single_keys() as keys, Live(first, console=console, screen=True, auto_refresh=False) as live:
+        live.refresh()
+        while not (select.select(keys, [], [], 1)[0] and os.read(0, 64) in (b"q", b"Q", b"\x1b", b"")):
+            with contextlib.suppress(BusyError):
+                live.update(_screen(client, arguments.job, console.width), refresh=True)

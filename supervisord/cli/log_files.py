@@ -1,0 +1,105 @@
+"""Reading logs as people have them: compressed, in UTF-16, or as a folder of per-rank files."""
+
+import bz2
+import codecs
+import contextlib
+import gzip
+import itertools
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from ..diagnosis.log_filter import sieve
+from ..model.errors import UserError
+from ..model.verdict import Source
+
+_CHUNK = 4 << 20
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_CONTROL = bytes(set(range(32)) - set(b"\0\b\t\n\r\x1b\x07\x0c"))
+_NOT_LOGS = (".py", ".sh", ".yaml", ".yml", ".toml", ".json", ".md", ".csv", ".pt", ".pth", ".ckpt")
+_RANK_IN_PATH = re.compile(
+    r"(?:(?<![a-z])rank[-_.]?|workerlog\.)(\d{1,7})(?:\D[^/]*|/std\w+(?:\.log)?)?$|(?:^|/)(\d{1,5})/std\w+\.log$"
+)
+_ATTEMPT = re.compile(r"(.*/)attempt_(\d+)/")
+
+
+class BinaryError(Exception):
+    pass
+
+
+def read_all(names: Iterable[str], needles: set[str]) -> tuple[list[Source], list[str]]:
+    """The logs in these files and folders, and the names of those that are not text."""
+    sources, binary = [], []
+    for name in (file for given in names for file in _expand(given)):
+        try:
+            with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+                lines = sieve(_text_chunks(file), needles)
+        except BinaryError:
+            binary.append(name)
+        except FileNotFoundError:
+            raise UserError(f"There is no file {name!r}. Give the path of a log, or - for stdin.") from None
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            raise UserError(f"Cannot read {name!r}: {getattr(error, 'strerror', None) or error}.") from None
+        else:
+            found = _RANK_IN_PATH.search(name.lower())
+            rank = int(found[1] or found[2]) if found and "node" not in Path(name).name else None
+            sources.append(Source(name, lines, rank))
+    # One file's name says little: `rank0.log` is often a whole node's output.
+    return [source._replace(rank=None) for source in sources] if len(sources) == 1 else sources, binary
+
+
+def _expand(name: str) -> list[str]:
+    if name == "-" or not Path(name).is_dir():
+        return [name]
+    paths = (path for path in Path(name).rglob("*") if path.is_file() and path.suffix not in _NOT_LOGS)
+    files = sorted(str(path) for path in paths if not str(path.relative_to(name)).startswith("."))
+    newest: dict[str, int] = {}  # torchrun's --log-dir has a folder for each of its own restarts
+    for run, number in (match.groups() for match in filter(None, map(_ATTEMPT.match, files))):
+        newest[run] = max(newest.get(run, 0), int(number))
+    return [file for file in files if not (found := _ATTEMPT.match(file)) or int(found[2]) == newest[found[1]]]
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    start = file.peek(6) if hasattr(file, "peek") else b""
+    opener = next((opener for magic, opener in _COMPRESSED.items() if start.startswith(magic)), None)
+    if not opener:
+        yield from iter(lambda: file.read(_CHUNK), b"")
+        return
+    parts: list[bytes] = []
+    size = 0
+    with opener(file) as plain, contextlib.suppress(EOFError):  # keep what a truncated archive holds
+        for part in iter(lambda: plain.read1(_CHUNK), b""):
+            parts.append(part)
+            if (size := size + len(part)) >= _CHUNK:
+                yield b"".join(parts)
+                parts, size = [], 0
+    yield b"".join(parts)
+
+
+def _text_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    rest = _chunks(file)
+    first = next(rest, b"")
+    chunks = itertools.chain([first], rest)
+    if encoding := _wide_encoding(first[:4096]):
+        return (text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
+    sample = first[: 256 << 10]
+    is_noise = len(sample.translate(None, _CONTROL)) < 0.95 * len(sample) or (sample and not sample.strip(b"\0"))
+    # A log with a burst of binary output still has whole lines of words.
+    if is_noise and (first.startswith((b"PK\3\4", b"\x7fELF")) or not re.search(rb"\n[ -~]{30,}\r?\n", sample)):
+        raise BinaryError
+    return chunks
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 50:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None

@@ -1,0 +1,57 @@
+"""From a user's options, and the process that they were given in, to the request that submits a job."""
+
+import dataclasses
+import os
+import resource
+import uuid
+from typing import Any
+
+from ...exporters.protocol.layout import MARKER
+from ..executors.slurm import sbatch
+from ..model.errors import UserError
+from ..settings import job_options
+from ..settings.toml_file import Table
+
+_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
+
+
+def request(options: dict[str, Any], terminal: list[int] | None = None) -> dict[str, Any]:
+    table = Table({"owner": os.environ.get("USER") or os.environ.get("LOGNAME") or "", **options}, "", [])
+    table.values["cwd"] = os.path.abspath(os.path.expanduser(options.get("cwd", ".")))
+    job, variables = job_options.from_table(table), job_options.env_of(table)
+    if os.path.basename(job.command[0]) == "sbatch" and not job.slurm:
+        raise UserError("sbatch ends as soon as it has submitted. Add --slurm, to follow the job that it submits.")
+    if job.slurm and (script := sbatch.of_script(job.command, job.cwd)):
+        named = os.path.splitext(os.path.basename(script["script"]))[0]
+        script["sbatch"] = [*filter(None, script["sbatch"]), *job.sbatch]
+        job = job_options.from_table(
+            Table({"name": named if named.strip("0123456789") else "", **table.values, **script}, "", [])
+        )
+    env = {**os.environ, "PWD": job.cwd, **variables}
+    if env.pop(MARKER, None):  # submitted from inside another job, whose probe is not this one's
+        env["PYTHONPATH"] = env.get("PYTHONPATH", "").partition("/runtime/site")[2].lstrip(":")
+        env.pop("TRAINMEDIC_NODE", None)
+    if not job.hosts:  # there, each host is asked
+        _check(job, env)
+    umask = os.umask(0o077)
+    os.umask(umask)
+    limits = {f"RLIMIT_{name}": list(resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))) for name in _LIMITS}
+    shell = job_options.Shell(env, umask, limits, sorted(os.sched_getaffinity(0)), list(variables), terminal)
+    given = {key: value for key, value in job.to_json().items() if value is not None}
+    return {"key": uuid.uuid4().hex, "job": given, "shell": dataclasses.asdict(shell)}
+
+
+def _check(job: job_options.JobSpec, env: dict[str, str]) -> None:
+    if not os.path.isdir(job.cwd):
+        raise UserError(f"The directory {job.cwd} does not exist. Create it, or correct --cwd.")
+    program = job.command[0]
+    if job_options.find_program(job, env):
+        return
+    if os.path.isfile(os.path.join(job.cwd, program)):
+        how = "python" if program.endswith(".py") else "bash"
+        raise UserError(f"{program!r} is not an executable on PATH. Put its interpreter first: {how} {program}")
+    if "=" in program:
+        raise UserError(f"Command not found: {program.partition('=')[0]}=... Set variables with --env KEY=VALUE.")
+    if " " in program:
+        raise UserError(f"Command not found: {program!r}. Leave out the quotes, or use: bash -c '...'")
+    raise UserError(f"Command not found: {program!r}. Activate the environment that has it, or give its full path.")

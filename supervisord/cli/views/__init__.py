@@ -1,0 +1,1 @@
+"""Jobs as people read them, in a terminal and in HTML."""

@@ -1,0 +1,164 @@
+"""Jobs as people read them."""
+
+import datetime
+import shlex
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...text.formats import duration, locale_language, printable, size
+from .terminal import diagnosis_lines, paint, table
+
+_SHOWN, _RUNS_SHOWN = 8, 30
+_BUT = {"run_ruined": ", but with a ruined run", "run_failed": ", but with a run that was cut short"}
+STATE_COLOURS = {"running": "blue", "restarting": "yellow", "succeeded": "green", "failed": "red"}
+
+
+def local(stamp: str) -> str:
+    return datetime.datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def lasted(start: str, end: str | None) -> str:
+    until = datetime.datetime.fromisoformat(end) if end else datetime.datetime.now(datetime.UTC)
+    return duration((until - datetime.datetime.fromisoformat(start)).total_seconds())
+
+
+def short(value: object) -> object:
+    return f"{value:.4g}" if isinstance(value, float) else value
+
+
+def listing(jobs: list[dict[str, Any]]) -> list[str]:
+    if not jobs:
+        return ["No jobs yet. Start one: trainmedic run -- COMMAND"]
+    rows = [
+        (
+            *(job[key] for key in ("id", "name", "state", "step", "restarts", "last_cause")),
+            local(job["submitted"]),
+            lasted(job["submitted"], job["ended"]),
+            job["waiting_for"] or "",
+        )
+        for job in jobs
+    ]
+    waits = "WAITING FOR" * any(job["waiting_for"] for job in jobs)
+    head = ("ID", "NAME", "STATE", "STEP", "RESTARTS", "LAST CAUSE", "SUBMITTED", "TIME", waits)
+    return table([head, *rows], {2: STATE_COLOURS})
+
+
+class Event(NamedTuple):
+    time: str
+    colour: str | None
+    head: str
+    lines: Sequence[str] = ()
+
+
+def timeline(job: dict[str, Any]) -> list[Event]:
+    events = [Event(job["submitted"], None, f"Submitted in {job['cwd']}")]
+    for attempt in job["attempts"]:
+        number, diagnosis = attempt["number"], attempt["diagnosis"]
+        where = (
+            f" on {', '.join(attempt['hosts'][:4])}" + ", ..." * (len(attempt["hosts"]) > 4) if attempt["hosts"] else ""
+        )
+        where += f" as Slurm job {attempt['slurm_job']}" if attempt["slurm_job"] else ""
+        events.append(
+            Event(
+                attempt["started"],
+                "blue",
+                f"Attempt {number} started{where}",
+                _settings(attempt, has_several_runs(job)),
+            )
+        )
+        for finding in (finding for finding in job["findings"] if finding["attempt"] == number):
+            when = min(finding["time"], attempt["ended"] or finding["time"])
+            events.append(Event(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
+        if attempt["ended"]:
+            is_success = bool(diagnosis) and diagnosis["category"] == "success"
+            head = f"Attempt {number} ended after {lasted(attempt['started'], attempt['ended'])}"
+            head += "" if attempt["last_step"] is None else f", at step {attempt['last_step']}"
+            head += "" if attempt["exit_code"] is None else f", exit status {attempt['exit_code']}"
+            lines = diagnosis_lines(diagnosis, locale_language()) if diagnosis and not is_success else []
+            colour = "green" if is_success else "red" if diagnosis else None
+            events.append(Event(attempt["ended"], colour, head, [*lines, attempt["decision"]["reason"]]))
+    if job["ended"] and not job["attempts"]:
+        events.append(Event(job["ended"], None, job["note"] or "Cancelled before it started"))
+    if job["waiting_for"]:
+        due = job["next_attempt_at"] or datetime.datetime.now(datetime.UTC).isoformat()
+        events.append(Event(due, "yellow", f"Waiting: {job['waiting_for']}"))
+    return events
+
+
+def headline(job: dict[str, Any]) -> str:
+    goodput = "" if job["goodput"] is None else f", goodput {job['goodput']:.0%}"
+    left = f", about {duration(job['seconds_left'])} left" if job["seconds_left"] else ""
+    kinds = {finding["kind"] for finding in job["findings"] if finding["attempt"] == len(job["attempts"])}
+    but = next((words for kind, words in _BUT.items() if kind in kinds and job["state"] == "succeeded"), "")
+    return f"{job['state']}{but}, {lasted(job['submitted'], job['ended'])}{goodput}{left}"
+
+
+def of_job(job: dict[str, Any]) -> list[str]:
+    story, day = [paint(printable(f"Job {job['id']} ({job['name']}): {headline(job)}"), "bold")], ""
+    for event in timeline(job):
+        date, clock = local(event.time).split()
+        story += ["", date] * (date != day)
+        story.append(f"{clock}  {paint(printable(event.head), event.colour)}")
+        story += [f"          {printable(line)}" for line in event.lines]
+        day = date
+    lines = []
+    if any(attempt["decision"] and attempt["decision"]["changes"] for attempt in job["attempts"]):
+        lines += ["", "These settings from the start, without trainmedic:", f"  $ {job['without_trainmedic']}"]
+    if job["ranks"]:
+        keys = ("rank", "host", "pid", "step", "loss", "grad_norm", "learning_rate")
+        rows = [[short(rank[key]) for key in keys] for rank in job["ranks"][:_SHOWN]]
+        lines += ["", *table([[key.upper().replace("_", " ") for key in keys], *rows])]
+    several = has_several_runs(job)
+    if several:
+        lines += ["", *table(run_rows(job, _RUNS_SHOWN))]
+    if job["checkpoints"]:
+        rows = [[c["run"], c["attempt"], c["step"], c["health"], _whereabouts(c)] for c in job["checkpoints"][-_SHOWN:]]
+        head: list[object] = ["RUN", "ATTEMPT", "STEP", "HEALTH", "CHECKPOINT"]
+        lines += ["", *table([row[not several :] for row in (head, *rows)])]
+    if job["held_bytes"]:
+        how = " `trainmedic clean --links` frees that." if job["ended"] else ""
+        lines += ["", f"Our links to replaced checkpoints take {size(job['held_bytes'])}.{how}"]
+    return story + [printable(line) for line in lines]
+
+
+def has_several_runs(job: dict[str, Any]) -> bool:
+    return any(run["number"] > 1 for run in job["runs"])
+
+
+def run_rows(job: dict[str, Any], most: int) -> list[list[object]]:
+    rows: list[list[object]] = [["RUN", "ATTEMPT", "STEPS", "RATE", "STATE", "NAME"]]
+    for run in job["runs"][-most:]:
+        steps = "none" if run["last_step"] is None else f"{run['first_step']}-{run['last_step']}"
+        rate = f"{short(run['learning_rate'] or '')}" + f" x {run['lr_scale']:g}" * (run["lr_scale"] != 1)
+        rows.append([run["number"], run["attempt"], steps, rate, run["state"], run["name"]])
+    return rows
+
+
+def _whereabouts(checkpoint: dict[str, Any]) -> str:
+    if checkpoint["set_aside"]:
+        return f"moved to {checkpoint['set_aside']}"
+    return str(checkpoint["path"]) + " (gone or replaced)" * (checkpoint["available"] is False)
+
+
+def _settings(attempt: dict[str, Any], several: bool) -> list[str]:
+    changed, whose = attempt["adjustments"], f" of run {attempt['run']}" * bool(several and attempt["run"])
+    body = [
+        "$ " + shlex.join([*(f"{key}={value}" for key, value in changed["variables"].items()), *attempt["command"]])
+    ]
+    body += [
+        f"{script}{whose} also gets: {shlex.join(words)}"
+        for script, words in changed["arguments_inside_wrapper"].items()
+    ]
+    if changed["lr_scale"] != 1:
+        body.append(
+            f"Each optimizer step{whose} applies {changed['lr_scale']:g} times the rate "
+            "that the script sets and prints."
+        )
+    body += [f"TrainingArguments gets {name}={value}." for name, value in changed["trainer_arguments"].items()]
+    if changed["max_workers"]:
+        body.append(f"DataLoaders get at most {changed['max_workers']} workers.")
+    if attempt["set_aside"]:
+        body.append(
+            f"Before it, {len(attempt['set_aside'])} moved aside, such as {next(iter(attempt['set_aside'].values()))}"
+        )
+    return body

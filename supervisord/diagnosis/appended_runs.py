@@ -1,0 +1,57 @@
+"""Where several runs were appended to one file, finding the start of the last."""
+
+import bisect
+
+from .catalog import CAUSE
+from .events import Events, Finding
+
+# What other nodes print after one node's launcher has given up.
+_AFTERMATH = {"comm_error", "collective_timeout", "rendezvous", "terminated", "native_crash", "unknown"}
+
+
+def last_run(events: Events) -> Events:
+    start = _start_of_last_run(events)
+    if not start:
+        return events
+    return Events(
+        [finding for finding in events.findings if finding.position >= start],
+        events.launcher.since(start),
+        [sample for sample in events.progress if sample[0] >= start],
+        [at for at in events.advances if at >= start],
+        [at for at in events.starts if at >= start],
+        [at for at in events.finishes if at >= start],
+        events.lines,
+    )
+
+
+def _is_goodbye(finding: Finding) -> bool:
+    return "SignalException" in finding.text or "CANCELLED AT" in finding.text
+
+
+def _start_of_last_run(events: Events) -> int:
+    deaths = events.launcher.deaths
+    nodes = {(death.host, (death.rank or 0) - (death.local_rank or 0)) for death in deaths if death.host}
+    if len(nodes) > 1 and len({d.time[:13] for d in deaths if d.time}) == 1:
+        return 0  # the nodes of one run, one after another
+    endings = [death.position for death in deaths if death.listed or death.local_rank is None]
+    endings = sorted(endings + [finding.position for finding in events.findings if _is_goodbye(finding)])
+    failures = [death.position for death in deaths] + [f.position for f in events.findings if f.is_fatal]
+    first_end = min(failures + events.finishes, default=len(events.lines))
+    candidates = [at for at in events.starts[-1:] if at > first_end]
+    signs_of_life = events.advances[-2:-1] + [
+        finding.position
+        for finding in events.findings
+        if finding.is_exception and finding.role == CAUSE and finding.category not in _AFTERMATH
+        if not _is_goodbye(finding)
+    ]
+    for position in signs_of_life:
+        index = bisect.bisect_left(endings, position)
+        if index and events.lines[endings[index - 1]].origin == events.lines[position].origin:
+            candidates.append(endings[index - 1] + 1)
+    # torchrun names its first failure once a run, so a second time on the same node is a second run.
+    noticed = [death for death in deaths if not death.listed and death.local_rank is not None]
+    if len(noticed) > 1 and noticed[-1].line.origin == noticed[-2].line.origin:
+        between = [at for at in endings if noticed[-2].position < at < noticed[-1].position]
+        if len(nodes) <= 1 and (between or deaths[-1].listed):
+            candidates.append((between or [noticed[-2].position])[-1] + 1)
+    return max(candidates, default=0)

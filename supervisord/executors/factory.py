@@ -1,0 +1,15 @@
+"""Which executor runs a job."""
+
+from ..home.paths import Home
+from ..settings.config import Config
+from ..settings.job_options import JobSpec, Shell
+from .base import Executor
+from .local import Local
+from .slurm.executor import Slurm
+from .ssh.executor import Ssh
+
+
+def for_job(home: Home, config: Config, key: str, spec: JobSpec, shell: Shell) -> Executor:
+    if spec.hosts:
+        return Ssh(spec, shell, config.ssh, key)
+    return Slurm(spec, shell) if spec.slurm else Local(spec, shell, home.is_shared)

@@ -1,0 +1,178 @@
+"""Runners on ssh hosts. Each spool is copied here as it grows, so the hosts need share no disk."""
+
+import concurrent.futures
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ....exporters.protocol import layout
+from ...checkpoints import inspect
+from ...home.paths import write_private
+from ...model.errors import UserError
+from ...model.plan import Plan
+from ...observe.saved_files import Checkpoint
+from ...settings.config import SshSettings
+from ...settings.job_options import JobSpec, Shell
+from ...text.formats import Text
+from .. import runtime
+from ..base import Executor, T, UnreachableError
+from . import remote
+from .connection import Connection
+
+_POLL_SECONDS, _RETRY_SECONDS = 0.25, 2.0
+_MASTER = "master"
+
+
+class Ssh(Executor):
+    def __init__(self, spec: JobSpec, shell: Shell, settings: SshSettings, key: str) -> None:
+        super().__init__(spec, shell)
+        self._connections = [Connection(host, settings.command, settings.python, shell.env) for host in spec.hosts]
+        self._folder = os.path.join(settings.folder, key[:12])
+        self._master = ""
+        self._troubles: dict[int, str] = {}
+
+    def _on_all(self, action: Callable[[Connection], T]) -> list[T]:
+        with concurrent.futures.ThreadPoolExecutor(32) as pool:
+            return list(pool.map(action, self._connections))
+
+    def _locate(self, connection: Connection) -> tuple[str, float]:
+        """The job's folder on that host, and what to add to its clock. Hosts may share a home, so each has its own."""
+        connection.call(remote.locate, "")  # connecting takes longer than the measurement may
+        before = time.time()
+        folder, theirs = connection.call(remote.locate, f"{self._folder}-{self._connections.index(connection)}")
+        after = time.time()
+        return folder, 0.0 if before <= theirs <= after else (before + after) / 2 - theirs
+
+    def check(self) -> list[Text]:
+        spec, first = self.spec, self._connections[0]
+        found = self._on_all(
+            lambda connection: connection.call(remote.describe, spec.command, spec.cwd, self.shell.env.get("PATH", ""))
+        )
+        warnings = []
+        for connection, facts in zip(self._connections, found, strict=True):
+            if "missing" in facts:
+                raise UserError(
+                    f"{connection.host} does not have {facts['missing']}. Put it at the same path on every host."
+                )
+            for name in (name for name in facts if facts[name] != found[0].get(name)):
+                versions = f"{found[0].get(name)} on {first.host}, and {facts[name]} on {connection.host}"
+                said = f"{name} is not the same on all hosts: {versions}."
+                if name.endswith((".py", ".sh", "torch")):
+                    raise UserError(f"{said} Make them the same first.")
+                warnings.append(
+                    Text(said, f"{name} 在 {first.host} 和 {connection.host} 上不一致。")
+                )  # the job may write it
+        self._master = self._address(first, self._connections[1:])
+        self._on_all(lambda connection: connection is first or self._address(connection, [first]))
+        if not all(self._on_all(lambda connection: connection.call(remote.clear, self._locate(connection)[0]))):
+            raise UnreachableError("a host yet, as an earlier attempt is still being stopped there")
+        return warnings[:5]
+
+    def _address(self, host: Connection, others: list[Connection]) -> str:
+        """One at which all the others reach it."""
+        token, given = os.urandom(16), self.shell.env.get("MASTER_ADDR") if "MASTER_ADDR" in self.shell.given else None
+        known = [*host.call(remote.addresses), host.host.rpartition("@")[2]]
+        for address in (tried := [given] if given and host is self._connections[0] else list(dict.fromkeys(known))):
+            with contextlib.suppress(OSError):
+                port = host.call(remote.listen, address, token)
+                if all(other.call(remote.reaches, address, port, token) for other in others):
+                    return address
+        raise UserError(
+            f"{host.host} cannot be reached from {', '.join(other.host for other in others[:8])} at any of "
+            f"{', '.join(tried)}. Open the firewall between the hosts, or give --env MASTER_ADDR=ADDRESS."
+        )
+
+    def start(self, attempt: Path, plan: Plan) -> None:
+        if not (attempt / _MASTER).exists():
+            write_private(attempt / _MASTER, (self._master or self._connections[0].host.rpartition("@")[2]).encode())
+        runtime.release(attempt)
+        self.waits_for = Text("starting on the hosts", "正在各主机上启动")
+        for number, spool in enumerate(self.spools(attempt)):
+            spool.mkdir(exist_ok=True)
+            threading.Thread(target=self._follow, args=(attempt, number, spool), daemon=True).start()
+
+    def tend(self, attempt: Path, is_ending: bool) -> None:
+        said = "; ".join(list(self._troubles.values())[:3])
+        self.blind = Text(f"cannot reach {said}", f"无法连接 {said}") if said else Text()
+
+    def is_out_of_sight(self, spool: Path) -> bool:
+        return spool.name in map(layout.node_name, list(self._troubles))
+
+    def _follow(self, attempt: Path, number: int, spool: Path) -> None:
+        connection, there, place = self._connections[number], None, (number, "", "", 0.0)
+        while spool.exists() and "exit" not in layout.read_journal(str(spool)):
+            try:
+                if not there:
+                    folder, clock = self._locate(connection)
+                    place = (number, connection.host, (attempt / _MASTER).read_text(), clock)
+                    if not self._install(connection, attempt, f"{folder}/{attempt.name}", spool):
+                        break
+                    there = f"{folder}/{attempt.name}"
+                sizes = {entry.name: entry.stat().st_size for entry in os.scandir(spool)}
+                is_stopped = layout.is_ordered_to_stop(str(attempt))
+                has_more = _copy(connection.call(remote.poll, there, place, is_stopped, sizes), spool)
+                self._troubles.pop(number, None)
+                time.sleep(0 if has_more else _POLL_SECONDS)
+            except (UnreachableError, OSError) as error:
+                self._troubles[number], there = str(error), None
+                time.sleep(_RETRY_SECONDS)
+        self._troubles.pop(number, None)
+
+    def _install(self, connection: Connection, attempt: Path, there: str, spool: Path) -> bool:
+        if connection.call(remote.is_installed, there):
+            return True
+        if layout.read_journal(str(spool)):  # it has run there, and must not be started a second time
+            layout.write_journal(str(spool), "exit", code=None, lost="runner")
+            return False
+        ours, theirs = (json.dumps(os.path.dirname(path))[1:-1].encode() for path in (attempt, there))
+        paths = [attempt / layout.LAUNCH, *attempt.glob("runtime/**/*"), *attempt.glob("config-*/*")]
+        files = {str(p.relative_to(attempt)): p.read_bytes() for p in paths if p.is_file() and p.suffix != ".pyc"}
+        files |= {name: data.replace(ours, theirs) for name, data in files.items() if name.endswith(".json")}
+        connection.call(remote.install, there, files)
+        return True
+
+    def on_disk(self, function: Callable[..., T], *args: Any) -> T:
+        return self._connections[0].call(function, *args)
+
+    def disks(self) -> list[Callable[..., Any]]:
+        return [connection.call for connection in self._connections]
+
+    def hosts_without(self, checkpoint: Checkpoint) -> list[str]:
+        has_it = self._on_all(lambda connection: connection.call(inspect.is_whole, checkpoint))
+        # Where it has to be put back from our link, what has its name and size elsewhere is another checkpoint.
+        takes_copies = any(has_it) and self._connections[has_it.index(True)].call(
+            inspect.is_in_place, checkpoint, False
+        )
+        others = [connection for connection, has in zip(self._connections, has_it, strict=True) if not has]
+        if not any(has_it) and len(checkpoint.files) < 2:
+            return []  # it is gone; one of several files may be spread over the hosts
+        return [
+            connection.host
+            for connection in others
+            if not (takes_copies and connection.call(inspect.is_in_place, checkpoint, True))
+        ]
+
+    def close(self) -> None:
+        def leave(connection: Connection) -> None:
+            with contextlib.suppress(UnreachableError, OSError):
+                connection.call(remote.clear, self._locate(connection)[0])
+            connection.close()
+
+        self._on_all(leave)
+
+
+def _copy(news: dict[str, bytes], spool: Path) -> bool:
+    """Returns whether more is likely to be waiting."""
+    for name, data in news.items():
+        if data and name == os.path.basename(name):
+            with open(spool / name, "ab") as file:
+                file.write(data)
+    for path in spool.glob("*-*.log"):
+        if path.name not in news:  # rotated away there
+            path.unlink()
+    return sum(map(len, news.values())) > 1 << 20

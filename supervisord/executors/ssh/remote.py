@@ -1,0 +1,153 @@
+"""What runs on an ssh host for as long as the connection lasts. It answers the agent's calls, and owns nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+from ....exporters.protocol import layout
+from ...runner import control, node
+
+HELLO = b"\ntrainmedic-remote\n"
+_MOST_BYTES = 4 << 20
+_TORCH = "import importlib.metadata as m; print(m.version('torch'))"
+
+
+def serve() -> None:
+    calls, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    answers.write(HELLO)
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            answers.flush()
+            function, args = pickle.load(calls)
+            try:
+                answer = pickle.dumps((None, function(*args)), 4)
+            except Exception as error:
+                answer = pickle.dumps((getattr(error, "errno", None) or 0, str(error)), 4)
+            answers.write(b"%d\n" % len(answer) + answer)
+
+
+def locate(folder: str) -> tuple[str, float]:
+    """Where our files go here, and the time."""
+    return os.path.abspath(os.path.expanduser(folder)), time.time()
+
+
+def describe(command: list[str], cwd: str, path: str) -> dict[str, Any]:
+    """What must be the same on all hosts."""
+    if not os.path.isdir(cwd):
+        return {"missing": f"the directory {cwd}"}
+    os.chdir(cwd)
+    path += ":" + os.environ.get("PATH", "")
+    program = shutil.which(command[0], path=path)
+    if not program:
+        return {"missing": f"the command {command[0]}"}
+    facts: dict[str, Any] = {}
+    for name in (part.rpartition("=")[2] for word in command for part in word.split()):
+        if name.endswith((".py", ".sh", ".yaml", ".yml", ".json")):
+            facts[name] = "missing"
+            with contextlib.suppress(OSError), open(name, "rb") as file:
+                facts[name] = "sha256 " + hashlib.sha256(file.read(_MOST_BYTES)).hexdigest()[:8]
+    beside = os.path.join(os.path.dirname(program), "python")
+    python = shutil.which(beside) or shutil.which("python", path=path) or shutil.which("python3", path=path)
+    python = program if os.path.basename(program).startswith("python") else python or sys.executable
+    facts["torch"] = subprocess.run([python, "-c", _TORCH], capture_output=True, text=True).stdout.strip() or "missing"
+    return facts
+
+
+def addresses() -> list[str]:
+    """By which the others may know this host."""
+    found = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], socket.gethostname()]
+    with contextlib.suppress(OSError):
+        found += subprocess.run(["hostname", "-I"], capture_output=True, text=True).stdout.split()
+    return found
+
+
+def listen(address: str, token: bytes) -> int:
+    """For a minute, say `token` to whoever connects. Returns the port."""
+    family, *_, place = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0]
+    server = socket.create_server(place, family=family)
+    server.settimeout(60)
+
+    def answer() -> None:
+        with server, contextlib.suppress(OSError):
+            while True:
+                with server.accept()[0] as peer:
+                    peer.sendall(token)
+
+    threading.Thread(target=answer, daemon=True).start()
+    return int(server.getsockname()[1])
+
+
+def reaches(address: str, port: int, token: bytes) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((address, port), 3) as peer:
+        return peer.recv(64) == token
+    return False
+
+
+def is_installed(attempt: str) -> bool:
+    return os.path.exists(os.path.join(attempt, layout.LAUNCH))
+
+
+def install(attempt: str, files: dict[str, bytes]) -> None:
+    """The launch comes last, and shows that the rest is there."""
+    os.makedirs(os.path.dirname(attempt), 0o700, exist_ok=True)
+    for name in sorted(files, key=lambda name: name == layout.LAUNCH):
+        path = os.path.join(attempt, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(f"{path}.new", "wb") as file:
+            file.write(files[name])
+        os.rename(f"{path}.new", path)
+
+
+def clear(job: str) -> bool:
+    """Stop whatever attempt of this job still runs here. Once none does, remove their folders and return True."""
+    for folder in glob.glob(os.path.join(glob.escape(job), "attempt-*", "node-*")):
+        attempt, name = os.path.split(folder)
+        journal = layout.read_journal(folder)
+        if "exit" not in journal and ("runner" in journal or control.has_runner(folder)):
+            layout.order_to_stop(attempt)
+            control.ensure_runner(attempt, name)
+            return False
+    for attempt in glob.glob(os.path.join(glob.escape(job), "attempt-*")):
+        shutil.rmtree(attempt, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.rmdir(job)  # unless it holds links to checkpoints
+    return True
+
+
+def poll(attempt: str, place: tuple[int, str, str, float], stop: bool, sizes: dict[str, int]) -> dict[str, bytes]:
+    """Keep the node's runner going, and return what each file of its spool has beyond `sizes`.
+
+    The journal is read first and sent last, so that an exit never arrives before the output that led to it.
+    """
+    if stop:
+        layout.order_to_stop(attempt)
+    folder = node.settle(attempt, *place)
+    control.ensure_runner(attempt, os.path.basename(folder))
+    journal = _beyond(os.path.join(folder, layout.JOURNAL), sizes, _MOST_BYTES)
+    found, is_whole = {}, True
+    for stream in layout.STREAMS:
+        room = _MOST_BYTES
+        for _, path in layout.segments(folder, stream):
+            found[os.path.basename(path)] = data = _beyond(path, sizes, room)
+            room -= len(data)
+        is_whole = is_whole and room > 0
+    return {**found, layout.JOURNAL: journal if is_whole else journal.partition(b'\n{"type": "exit"')[0]}
+
+
+def _beyond(path: str, sizes: dict[str, int], most: int) -> bytes:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        file.seek(sizes.get(os.path.basename(path), 0))
+        return file.read(most)
+    return b""

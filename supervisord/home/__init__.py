@@ -1,0 +1,1 @@
+"""The folder in which one user's jobs, database and socket live."""

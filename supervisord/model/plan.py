@@ -1,0 +1,120 @@
+"""How one attempt differs from what the user submitted."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...exporters.probe.process.arguments import merge, substitute
+from ...exporters.protocol.runs import program_of
+from ..observe.saved_files import Checkpoint
+
+TORCH_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+Copies = dict[str | None, dict[str, str]]  # run -> configuration file as named -> its edited copy
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """The adjustments of one run, which later attempts keep."""
+
+    run: str | None = None  # None: the probe has seen none, so they are for the whole command
+    script: str | None = None  # as the probe saw it, which may be inside a wrapper
+    lr_scale: float = 1.0
+    script_arguments: list[str] = field(default_factory=list)
+    config_edits: dict[str, dict[str, float]] = field(default_factory=dict)  # file as named -> key -> value
+    trainer_arguments: dict[str, float] = field(default_factory=dict)  # where they are written in the script
+    first_loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Plan(RunPlan):
+    """What it has of a RunPlan is for the run that failed."""
+
+    other_runs: list[RunPlan] = field(default_factory=list)  # that have failed before
+    is_one_of_several: bool = False  # so arguments must not be added to the command itself
+    programs: dict[str, str] = field(default_factory=dict)  # script -> id, for those that are started only once
+    # For the whole command, and kept by later attempts
+    max_workers: int | None = None
+    open_files: int | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    launcher_arguments: list[str] = field(default_factory=list)
+    batch_changed: bool = False
+    cordoned: list[str] = field(default_factory=list)  # UUIDs
+    gpus: list[str] = field(default_factory=list)  # UUIDs, given by the queue
+    excluded: list[str] = field(default_factory=list)  # nodes with a faulty device
+    # This attempt alone
+    checkpoint: Checkpoint | None = None
+    resume_arguments: list[str] = field(default_factory=list)
+    resume_in_framework: bool = False
+    set_aside: list[str] = field(default_factory=list)
+    needs_space: dict[str, int] = field(default_factory=dict)  # folder -> bytes
+    by_hand: bool = False
+    avoided: list[str] = field(default_factory=list)  # nodes that failed, and may be repaired
+
+    def carried_over(self) -> "Plan":
+        return dataclasses.replace(
+            self,
+            checkpoint=None,
+            resume_arguments=[],
+            resume_in_framework=False,
+            set_aside=[],
+            needs_space={},
+            by_hand=False,
+            avoided=[],
+        )
+
+    def for_run(self, run: str) -> "Plan":
+        """With that run's own adjustments in front, and the last one's put by."""
+        if self.run in (None, run):
+            return dataclasses.replace(self, run=run)
+        names = [each.name for each in dataclasses.fields(RunPlan)]
+        plans = {each.run: each for each in (*self.other_runs, RunPlan(**{n: getattr(self, n) for n in names}))}
+        front = plans.pop(run, RunPlan(run))
+        return dataclasses.replace(self, other_runs=list(plans.values()), **{n: getattr(front, n) for n in names})
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Plan":
+        checkpoint = values.get("checkpoint")
+        others = [RunPlan(**other) for other in values.get("other_runs", ())]
+        return cls(**{**values, "checkpoint": checkpoint and Checkpoint.from_json(checkpoint), "other_runs": others})
+
+
+def position_of(command: Sequence[str], names: Sequence[str]) -> int | None:
+    return next((i for i, word in enumerate(command) if os.path.basename(word) in names), None)
+
+
+def reaches_script(command: Sequence[str], script: str | None) -> bool:
+    """Whether arguments can be added. Those after `bash -c '...'` go nowhere, unless the probe takes them in."""
+    is_inline = os.path.basename(command[0]) in _SHELLS and any(re.fullmatch(r"-\w*c", word) for word in command[1:3])
+    return bool(script) or not is_inline
+
+
+def render(command: Sequence[str], plan: Plan, copies: Copies) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
+    """The command to run, and by script the edits that only the probe can make, inside a wrapper."""
+    words = list(command)
+    edits: dict[str, list[dict[str, Any]]] = {}
+    is_wrapped = os.path.basename(words[0]) in _SHELLS or words[0].endswith(".sh") or plan.is_one_of_several
+    for each in (plan, *plan.other_runs):
+        arguments = [*each.script_arguments, *(plan.resume_arguments if each is plan else ())]
+        script, replace = os.path.basename(each.script or ""), copies.get(each.run, {})
+        position = 0 if not script else None if is_wrapped else position_of(words, [script])
+        if position is not None:
+            words[position + 1 :] = merge(substitute(words[position + 1 :], replace), arguments)
+        elif arguments or replace:
+            edit = {"program": each.run and program_of(each.run), "arguments": arguments, "replace": replace}
+            edits.setdefault(script, []).append({**edit, "front": False})
+    if plan.launcher_arguments:
+        position = position_of(words, TORCH_LAUNCHERS)
+        if position is None:
+            for name in TORCH_LAUNCHERS:
+                edits[name] = [{"program": None, "arguments": plan.launcher_arguments, "replace": {}, "front": True}]
+        else:
+            end = next((i for i in range(position + 1, len(words)) if words[i].endswith(".py")), len(words))
+            words[position + 1 : end] = merge(words[position + 1 : end], plan.launcher_arguments, front=True)
+    return words, edits

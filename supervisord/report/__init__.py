@@ -1,1 +1,0 @@
-"""A job as one HTML file, with no script and nothing to fetch."""

@@ -1,0 +1,1 @@
+"""What users write: config.toml, job files and job options."""

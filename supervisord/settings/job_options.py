@@ -1,0 +1,245 @@
+"""What a user asks for when they submit a job."""
+
+import dataclasses
+import datetime
+import math
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..model.errors import UserError, suggestion
+from ..recovery import rules
+from ..text.formats import printable
+from . import schedule
+from .toml_file import Table
+
+PLACEHOLDERS = ("checkpoint", "checkpoint_dir", "checkpoint_name", "step")
+MOST_NODES = 4096
+KNOB_ROLES = ("micro_batch", "accumulation", "lr")
+OPTIONS: dict[str, type | tuple[type, ...]] = {
+    "command": (str, list),
+    "name": str,
+    "owner": str,
+    "cwd": str,
+    "env": (dict, list),
+    "resume_with": str,
+    "resumes_itself": bool,
+    "checkpoints": str,
+    "keep_checkpoints": bool,
+    "max_restarts": int,
+    "hang_timeout": (float, str),
+    "allow_batch_change": bool,
+    "alert_only": bool,
+    "standby": bool,
+    "gpus": int,
+    "priority": int,
+    "at": (str, datetime.datetime, datetime.time),
+    "cron": str,
+    "timezone": str,
+    "after": (str, int),
+    "slurm": bool,
+    "nodes": int,
+    "partition": str,
+    "time": (str, int),
+    "gres": str,
+    "account": str,
+    "sbatch": (str, list),
+    "script": str,
+    "hosts": (str, list),
+    "policy": dict,
+    "knobs": dict,
+}
+SHELL_NEEDS = ("env", "umask", "limits", "cpus")
+SHELL: dict[str, type | tuple[type, ...]] = {"env": dict, "umask": int, "limits": dict, "stdin": str}
+SHELL |= dict.fromkeys(("cpus", "given", "terminal"), list)
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    command: list[str]
+    cwd: str
+    name: str
+    owner: str = ""
+    resume_with: str | None = None
+    resumes_itself: bool = False
+    checkpoints: str | None = None
+    keep_checkpoints: bool = True
+    max_restarts: int = 5
+    hang_timeout: float | None = None
+    allow_batch_change: bool = False
+    alert_only: bool = False
+    standby: bool = False
+    gpus: int = 0
+    priority: int = 0
+    at: str | None = None
+    cron: str | None = None
+    timezone: str | None = None
+    after: str | None = None
+    slurm: bool = False
+    nodes: int = 0
+    partition: str | None = None
+    time: str | None = None
+    gres: str | None = None
+    account: str | None = None
+    sbatch: list[str] = field(default_factory=list)
+    script: str | None = None  # the user's own batch script, whose #SBATCH lines apply
+    hosts: list[str] = field(default_factory=list)
+    policy: dict[str, dict[str, Any]] = field(default_factory=dict)
+    knobs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.slurm or self.hosts)
+
+    @property
+    def runners(self) -> int:
+        return 1 if self.script else len(self.hosts) or self.nodes or 1
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class Shell:
+    """What the job inherits from the shell that submitted it. It holds secrets, and stays in a 0600 file."""
+
+    env: dict[str, str]
+    umask: int
+    limits: dict[str, list[int]]
+    cpus: list[int]
+    given: list[str] = field(default_factory=list)  # the variables that were set for this job
+    terminal: list[int] | None = None  # rows and columns, if its output is followed on one
+    stdin: str | None = None  # in base64
+
+
+def shell_from(values: dict[str, Any]) -> Shell:
+    table = Table({key: value for key, value in values.items() if value is not None}, "", [])
+    table.check(SHELL)
+    if set(SHELL_NEEDS) - set(table.values) or not all(isinstance(value, str) for value in values["env"].values()):
+        raise UserError(f"The shell must have {', '.join(SHELL_NEEDS)}, and its variables must be texts.")
+    return Shell(**table.values)
+
+
+def find_program(spec: JobSpec, env: Mapping[str, str]) -> str | None:
+    path = ":".join(os.path.join(spec.cwd, entry) for entry in env.get("PATH", os.defpath).split(":"))
+    first = spec.command[0]
+    return shutil.which(os.path.join(spec.cwd, first) if "/" in first else first, path=path)
+
+
+def check_resume_with(table: Table) -> None:
+    text = table.values.get("resume_with", "")
+    _split(table, "resume_with", text)
+    for name in re.findall(r"(?<!\$)\{(\w+)\}", text):
+        if name not in PLACEHOLDERS:
+            table.fail("resume_with", f"unknown placeholder {{{name}}}. {suggestion(name, PLACEHOLDERS)}")
+
+
+def _split(table: Table, key: str, text: str) -> list[str]:
+    try:
+        return shlex.split(text.replace("\\\n", " "))
+    except ValueError as error:
+        table.fail(key, f"{key} cannot be split into words: {str(error).lower()}.")
+
+
+def command_of(table: Table) -> list[str]:
+    command = table.values.get("command", [])
+    if isinstance(command, str):
+        needs_shell = re.search(r"[|&;<>$`*~]|^\s*\w+=", command)
+        return ["bash", "-c", command] if needs_shell else _split(table, "command", command)
+    if not all(type(word) in (str, int, float) for word in command):
+        table.fail("command", "command must be one text, or a list of words.")
+    # On a command line the shell has done this, and a ~ that is left was meant.
+    return [
+        os.path.expanduser(str(word)) if table.is_file and str(word).startswith("~/") else str(word) for word in command
+    ]
+
+
+def env_of(table: Table) -> dict[str, str]:
+    given = table.values.get("env", {})
+    pairs = given.items() if isinstance(given, dict) else (str(item).split("=", 1) for item in given)
+    env = {}
+    for pair in pairs:
+        if len(pair) != 2 or not pair[0] or isinstance(pair[1], dict | list):
+            table.fail("env", "each env entry must be KEY=VALUE.")
+        value = str(pair[1]).lower() if isinstance(pair[1], bool) else str(pair[1])
+        env[pair[0]] = os.path.expanduser(value) if table.is_file and value.startswith("~/") else value
+    return env
+
+
+def from_table(table: Table) -> JobSpec:
+    table.check(OPTIONS)
+    values = {key: value for key, value in table.values.items() if key != "env"}
+    values["cwd"] = os.path.expanduser(values.get("cwd", ""))
+    if not os.path.isabs(values["cwd"]):
+        table.fail("cwd", "cwd must be an absolute path.")
+    values["command"] = command = command_of(table)
+    if not command or not command[0] or any("\0" in word for word in command):
+        table.fail("command", "there is no command to run. Put it after --, or under `command` in the job file.")
+    values["name"] = name = printable(values.get("name", "")).strip() or _default_name(command)
+    if name.isdecimal() or len(name) > 200:
+        table.fail("name", "a job's name takes up to 200 characters, and cannot be digits alone, which are ids.")
+    if values.get("max_restarts", 0) < 0:
+        table.fail("max_restarts", "max_restarts must be 0 or more.")
+    if "hang_timeout" in values:
+        try:
+            values["hang_timeout"] = seconds = schedule.parse_duration(values["hang_timeout"])
+        except UserError as error:
+            table.fail("hang_timeout", str(error))
+        if not 0 < seconds < math.inf:
+            table.fail("hang_timeout", "hang_timeout must be more than 0.")
+    check_resume_with(table)
+    if "checkpoints" in values:
+        pattern = os.path.join(values["cwd"], os.path.expanduser(values["checkpoints"]))
+        values["checkpoints"] = os.path.realpath(pattern)
+    table.table("knobs").check(dict.fromkeys(KNOB_ROLES, str))
+    rules.check(table.table("policy"))
+    return JobSpec(**{**values, **_when(table), **_where(table)})
+
+
+def _when(table: Table) -> dict[str, Any]:
+    values, found = table.values, {}
+    try:
+        if (key := "at") in values:
+            found[key] = schedule.parse_time(str(values[key]), datetime.datetime.now()).isoformat()
+        if (key := "cron") in values:
+            found["timezone"] = values.get("timezone") or schedule.local_zone()
+            schedule.next_run(values[key], found["timezone"], datetime.datetime.now().timestamp())
+    except UserError as error:
+        table.fail(key, str(error))
+    return found | {key: str(values[key]) for key in ("after", "time") if key in values}
+
+
+def _where(table: Table) -> dict[str, Any]:
+    values, nodes = table.values, table.values.get("nodes", 0)
+    hosts = [host for word in table.words("hosts") for host in word.replace(",", " ").split()]
+    for key, most in (("gpus", 1024), ("nodes", MOST_NODES)):
+        if not 0 <= values.get(key, 0) <= most:
+            table.fail(key, f"{key} must be between 1 and {most}.")
+    for text in (extra := [text for text in table.words("sbatch") if text]):
+        _split(table, "sbatch", text)
+    for key in ("partition", "time", "gres", "account", "sbatch", "script"):
+        if values.get(key) and not values.get("slurm"):
+            table.fail(key, f"{key} is for Slurm. Add --slurm.")
+    if not values.get("slurm") and nodes not in (0, len(hosts) or 1):
+        table.fail("nodes", f"{nodes} nodes need --slurm, or as many --hosts.")
+    if values.get("standby") and (hosts or values.get("slurm")):
+        table.fail("standby", "--standby is for jobs on this machine. Leave it out.")
+    if hosts and values.get("slurm"):
+        table.fail("hosts", "--hosts and --slurm exclude each other. For certain nodes: --sbatch '--nodelist=A,B'")
+    if hosts and values.get("gpus"):
+        table.fail("gpus", "the queue has this machine's devices only. On --hosts, use --env CUDA_VISIBLE_DEVICES=...")
+    for host in hosts:
+        if not re.fullmatch(r"\w[\w.@:%+-]{0,252}", host) or len(hosts) > 256:
+            table.fail("hosts", f"hosts takes up to 256 names as ssh knows them, such as gpu1,me@gpu2; not {host!r}.")
+    return {"hosts": hosts, "sbatch": extra}
+
+
+def _default_name(command: list[str]) -> str:
+    words = [part for word in command for part in word.split()] or command
+    script = next((word for word in words if word.endswith((".py", ".sh"))), command[0])
+    name = printable(os.path.splitext(os.path.basename(script))[0])[:100]
+    return name if name and not name.isdecimal() else f"job{name}"

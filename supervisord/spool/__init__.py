@@ -1,0 +1,1 @@
+"""Reading what runners and probes have written. Bytes become records here."""

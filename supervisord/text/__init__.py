@@ -1,0 +1,1 @@
+"""Text for people: messages, numbers, encodings, and hiding secrets."""
