@@ -11,7 +11,7 @@ import psutil
 from harness import ask, home, until
 
 from trainmedic.client import Client
-from trainmedic.exporters.protocol import layout
+from trainmedic.exporters.protocol import layout, orders
 from trainmedic.supervisord.spool.nodes import GRACE_SECONDS
 
 SECONDS = 30
@@ -47,7 +47,7 @@ def measure(folder: Path, jobs: int, nodes: int) -> None:
         for attempt in attempts[-5:]:
             layout.write_journal(str(attempt / layout.node_name(nodes - 1)), "exit", code=-9)
             died = time.monotonic()
-            until(lambda: layout.is_ordered_to_stop(str(attempt)), 0.02)  # noqa: B023
+            until(lambda: orders.is_ordered_to_stop(str(attempt)), 0.02)  # noqa: B023
             delays.append(time.monotonic() - died - GRACE_SECONDS)
         peak = int(Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1000
         ranks = jobs * nodes * 8

@@ -41,12 +41,16 @@ for step in range(1, 10**6):
         sampled = {"local_grad_norm": 1.5 + number % 7, "weights": 3.0} if step % 10 == 0 else {}
         write(folder, layout.STEPS, of_ranks(number, type="step", step=step, **STEP, **sampled))
         if (step + number) % 8 == 0:
-            write(folder, layout.PULSES, of_ranks(number, type="pulse", left={"memory": 2**40, "files": 9999}, **PULSE))
+            write(
+                folder,
+                layout.HEARTBEATS,
+                of_ranks(number, type="pulse", left={"memory": 2**40, "files": 9999}, **PULSE),
+            )
         if (step + number) % 5 == 0:
             base = {"model": "", "kind": "cuda", "values": VALUES, "throttled": {}, "ecc_errors": {}, "xids": {}}
             rows = [
                 {"index": n, "uuid": f"GPU-{number}-{n}", "processes": {100 + n: 1}, **base}
                 for n in range(RANKS_A_NODE)
             ]
-            write(folder, layout.PULSES, [{"type": "devices", "devices": rows}])
+            write(folder, layout.HEARTBEATS, [{"type": "devices", "devices": rows}])
     time.sleep(max(began + step - time.monotonic(), 0))

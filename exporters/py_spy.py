@@ -8,16 +8,16 @@ import socket
 import subprocess
 import sysconfig
 import time
-from typing import Any
 
 import psutil
 
 from .probe.heartbeat import stack
+from .protocol.records import Frame, Heartbeat
 
 _MOST_PROCESSES = 128
 
 
-def _dump(process: psutil.Process, is_worker: bool) -> list[stack.Frame]:
+def _dump(process: psutil.Process, is_worker: bool) -> tuple[Frame, ...]:
     program = shutil.which("py-spy", path=f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', '')}")
     for _ in range(2 if program else 0):  # a stack that moves while it is read can fail to parse
         try:
@@ -29,9 +29,9 @@ def _dump(process: psutil.Process, is_worker: bool) -> list[stack.Frame]:
         # Without pausing, py-spy knows no thread ids. The main thread is the oldest, and so the last.
         frames = threads[-1]["frames"] if threads else []
         if is_worker and not any(frame["filename"].endswith("data/_utils/fetch.py") for frame in frames):
-            return []
+            return ()
         return stack.compact(((frame["filename"], frame["line"], frame["name"]) for frame in frames), cwd)
-    return []
+    return ()
 
 
 def ranks_under(root: int) -> dict[int, int]:
@@ -44,22 +44,22 @@ def ranks_under(root: int) -> dict[int, int]:
     return {pid: max(rank, 0) for rank, pid in found.items() if rank >= 0 or len(found) == 1}
 
 
-def pulses(ranks: dict[int, int]) -> list[dict[str, Any]]:
-    """The stacks of these pids, and of their busy DataLoader workers, in the form of the probe's pulses."""
-    wanted: list[tuple[psutil.Process, dict[str, int]]] = []
+def stacks(ranks: dict[int, int]) -> list[Heartbeat]:
+    """Of these pids, and of their busy DataLoader workers, as their probes would have sent them."""
+    wanted: list[tuple[psutil.Process, Heartbeat]] = []
+    host = socket.gethostname()
     for pid, rank in ranks.items():
         try:
             process = psutil.Process(pid)
             children = sorted(process.children(), key=lambda child: child.pid)
         except psutil.Error:
             continue
-        wanted.insert(0, (process, {"claim": rank}))
-        wanted += [(child, {"worker": number, "parent": pid}) for number, child in enumerate(children)]
+        wanted.insert(0, (process, Heartbeat(host, claim=rank)))
+        wanted += [(child, Heartbeat(host, worker=number, parent=pid)) for number, child in enumerate(children)]
+
+    def take(process: psutil.Process, record: Heartbeat) -> Heartbeat:
+        record.stack = _dump(process, is_worker=record.worker is not None)
+        return record.stamp(None, process.pid, time.time())
+
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        dumps = pool.map(lambda each: _dump(each[0], "worker" in each[1]), wanted[:_MOST_PROCESSES])
-    head = {"type": "pulse", "host": socket.gethostname(), "time": time.time()}
-    return [
-        {**head, "pid": process.pid, "stack": frames, **fields}
-        for (process, fields), frames in zip(wanted, dumps, strict=False)
-        if frames
-    ]
+        return [record for record in pool.map(lambda pair: take(*pair), wanted[:_MOST_PROCESSES]) if record.stack]

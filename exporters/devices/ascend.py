@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 
-from .selection import Device, NoDevicesError
+from ..protocol.devices import Device
+from .selection import NoDevicesError
 
 _BUS = re.compile(r"[0-9A-Fa-f]{4}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d|NA")
 _MIB = 1 << 20

@@ -9,7 +9,8 @@ from typing import Any
 
 import pynvml
 
-from .selection import Device, NoDevicesError
+from ..protocol.devices import Device
+from .selection import NoDevicesError
 
 _READINGS: dict[str, Callable[[Any], float]] = {
     "utilization_ratio": lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100,

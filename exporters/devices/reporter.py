@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import json
 import select
+import sys
 import time
 
+from ..protocol import wire
+from ..protocol.devices import Device
+from ..protocol.records import DeviceReadings
 from . import ascend, nvml
-from .selection import Device
 
 SECONDS = 5
 
@@ -22,7 +23,7 @@ def main() -> None:
         for read in readers:
             with contextlib.suppress(Exception):  # a missing reading stays absent
                 found += read()
-        rows = [dataclasses.asdict(device) for device in found]
-        print(json.dumps({"type": "devices", "time": time.time(), "devices": rows}), flush=True)
+        sys.stdout.buffer.write(wire.to_line(DeviceReadings(found).stamp(None, 0, time.time())))
+        sys.stdout.buffer.flush()
         if closed.poll(SECONDS * 1000):
             return

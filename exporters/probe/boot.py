@@ -3,13 +3,11 @@
 import os
 import sys
 
+from . import startup
+
 TYPE_CHECKING = False  # importing typing would double this module's cost
 if TYPE_CHECKING:
     from typing import Any
-
-SETTINGS = "settings.json"
-WARM = "trainmedic_warm"  # an -X option
-ARGUMENT_EDITS = "arguments.json"
 
 # Each module that matters, and the probe's function to call with it once it has been imported.
 _WATCHED = {
@@ -28,26 +26,21 @@ _WATCHED = {
     "lightning.pytorch.trainer.trainer": "hooks.frameworks.lightning",
     "pytorch_lightning.trainer.trainer": "hooks.frameworks.lightning",
 }
-folder = cwd = ""
-arguments: "list[str]" = []  # the script's, before our edits
-born_with: "dict[str, str]" = {}
-sets_variables = False  # the script did so before torch could read them, which a warm interpreter would miss
 
 
 def start(site_folder: str) -> None:
-    global folder, cwd
-    folder, cwd, arguments[:] = site_folder, os.getcwd(), sys.argv[1:]
-    if sys._xoptions.pop(WARM, None):
+    startup.folder, startup.cwd, startup.arguments = site_folder, os.getcwd(), sys.argv[1:]
+    if sys._xoptions.pop(startup.WARM, None):
         return  # a warm interpreter, which calls again when its attempt has been decided on
-    born_with.update(os.environ)
+    startup.environment.update(os.environ)
     sys.meta_path.insert(0, _Watcher())
     for name in _WATCHED:
         if name in sys.modules:
             _attach(sys.modules[name])
-    if os.path.exists(os.path.join(folder, ARGUMENT_EDITS)):
+    if os.path.exists(os.path.join(site_folder, startup.ARGUMENT_EDITS)):
         from .process import edits
 
-        edits.apply(os.path.join(folder, ARGUMENT_EDITS))
+        edits.apply(os.path.join(site_folder, startup.ARGUMENT_EDITS))
 
 
 def _attach(module: "Any") -> None:
@@ -61,12 +54,13 @@ def _attach(module: "Any") -> None:
 
 
 def _note_variables(importing: str) -> None:
-    global sets_variables
-    changed = {name for name in {*os.environ, *born_with} if os.environ.get(name) != born_with.get(name)}
+    changed = {
+        name for name in {*os.environ, *startup.environment} if os.environ.get(name) != startup.environment.get(name)
+    }
     if importing == "torch._dynamo.eval_frame":  # by now torch has set some of its own
         changed = {name for name in changed if name.startswith("TORCH") and name != "TORCHINDUCTOR_CACHE_DIR"}
     if changed and importing in ("torch", "torch._dynamo.eval_frame"):
-        sets_variables = True
+        startup.sets_variables = True
 
 
 class _Watcher:

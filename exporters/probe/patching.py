@@ -9,6 +9,7 @@ import traceback
 import types
 from typing import Any, Callable
 
+from ..protocol.records import ProbeFault
 from .channel import channel
 
 FAILED = object()  # what `after` gets in place of a result when the wrapped call raised
@@ -47,7 +48,7 @@ class Part:
 
     def fail(self, error: BaseException) -> None:
         self.on = False
-        channel.send("fault", {"part": self.name, "error": f"{type(error).__name__}: {error}"[:300]})
+        channel.send(ProbeFault(self.name, f"{type(error).__name__}: {error}"[:300]))
 
     def wrap(
         self,
@@ -113,7 +114,8 @@ def hide_from_dynamo(eval_frame: Any) -> None:
     compiler = getattr(sys.modules["torch"], "compiler", None)
     old = sys.modules.get("torch._dynamo.external_utils")
     is_compiling = getattr(compiler, "is_dynamo_compiling", None) or getattr(old, "is_compiling", _never)
-    waiting: list[Any] = [m for name, m in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
+    root = __name__.partition(".")[0]  # of the protocol too
+    waiting: list[Any] = [m for name, m in list(sys.modules.items()) if name.startswith(f"{root}.")]
     while waiting:
         item = waiting.pop()
         if isinstance(item, types.CodeType):

@@ -8,12 +8,13 @@ shadow what they would have shadowed.
 from __future__ import annotations
 
 import gc
-import json
 import os
 import sys
 import time
 
-from . import boot
+from ..protocol import wire
+from ..protocol.orders import WarmRecipe, WarmRelease, WarmStart
+from . import boot, startup
 from .process import options
 
 TYPE_CHECKING = False
@@ -36,36 +37,33 @@ _PER_RANK = (
 )
 
 
-def command(python: str, recipe: dict[str, Any]) -> list[str]:
+def command(python: str, start: WarmStart) -> list[str]:
     """The script's name is there for `ps` and `pkill`."""
-    return [python, *recipe["flags"], "-X", boot.WARM, "-c", START, recipe["script"], json.dumps(recipe)]
+    return [python, *start.own.flags, "-X", startup.WARM, "-c", START, start.own.script, wire.encode(start).decode()]
 
 
 def main() -> None:
-    recipe, born_with = json.loads(sys.argv[2]), dict(os.environ)
-    sys.path[0] = recipe["path"]
-    ranks = [_start_rank(recipe["rank"]) for _ in range(recipe["ranks"])]
-    for name in recipe["modules"]:
+    start, born_with = wire.decode(WarmStart, sys.argv[2].encode()), dict(os.environ)
+    recipe = start.own
+    sys.path[0] = recipe.path
+    ranks = [_start_rank(start.rank, start.rank_env) for _ in range(start.ranks)] if start.rank else []
+    for name in recipe.modules:
         __import__(name)
     installed = _installed()
     gc.freeze()  # or the first collection walks all of torch
     line = sys.stdin.buffer.readline()
     if not line:  # dropped
         os._exit(0)
-    order = json.loads(line)
+    order = wire.decode(WarmRelease, line)
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.close(null)
-    for number, path in order.get("redirects", ()):
+    for number, path in order.redirects:
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
-    words, env = order["command"], order["env"]
+    words, env = order.command, order.env
     changed = {name for name in {*env, *born_with} if env.get(name) != born_with.get(name)} - {"LC_CTYPE"}
-    is_stale = installed != _installed() or _is_shadowed(recipe["path"]) or sys.modules["torch"].cuda.is_initialized()
-    if (
-        is_stale
-        or any(not name.startswith(_PER_RANK) for name in changed)
-        or words[: len(recipe["head"])] != recipe["head"]
-    ):
+    is_stale = installed != _installed() or _is_shadowed(recipe.path) or sys.modules["torch"].cuda.is_initialized()
+    if is_stale or any(not name.startswith(_PER_RANK) for name in changed) or words[: len(recipe.head)] != recipe.head:
         for rank in ranks:
             rank.kill()
             rank.wait()
@@ -76,17 +74,17 @@ def main() -> None:
     if ranks:
         _offer_to_torchrun(ranks)
     rendezvous = sys.modules.get("torch.distributed.elastic.rendezvous.dynamic_rendezvous")
-    if recipe.get("is_only_node") and hasattr(rendezvous, "_delay"):
+    if start.is_only_node and hasattr(rendezvous, "_delay"):
         # Its random pauses, of up to 0.3 s each, keep nodes from colliding at the store.
         vars(rendezvous)["_delay"] = lambda seconds: time.sleep(0.005)
-    _become(recipe, words[len(recipe["head"]) :])
+    _become(recipe, words[len(recipe.head) :])
 
 
-def _start_rank(recipe: dict[str, Any]) -> Any:
+def _start_rank(recipe: WarmRecipe, variables: dict[str, str]) -> Any:
     import subprocess
 
-    env = {**os.environ, **recipe["env"]}
-    return subprocess.Popen(command(sys.executable, recipe), env=env, stdin=subprocess.PIPE, start_new_session=True)
+    words, env = command(sys.executable, WarmStart(recipe)), {**os.environ, **variables}
+    return subprocess.Popen(words, env=env, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _installed() -> list[int]:
@@ -121,7 +119,7 @@ def _offer_to_torchrun(ranks: list[Any]) -> None:
             redirects = [(n, os.path.abspath(f.name)) for n, f in ((1, self._stdout), (2, self._stderr)) if f]
             try:
                 with rank.stdin:
-                    rank.stdin.write(json.dumps({"command": args, "env": env, "redirects": redirects}).encode() + b"\n")
+                    rank.stdin.write(wire.encode(WarmRelease(args, env, redirects)) + b"\n")
                 return rank
             except BrokenPipeError:  # it died while it waited
                 rank.wait()
@@ -130,12 +128,12 @@ def _offer_to_torchrun(ranks: list[Any]) -> None:
     handler._popen = popen
 
 
-def _become(recipe: dict[str, Any], arguments: list[str]) -> None:
-    script = recipe["script"]
-    options.warm_target = script, recipe["is_module"]
+def _become(recipe: WarmRecipe, arguments: list[str]) -> None:
+    script = recipe.script
+    options.warm_target = script, recipe.is_module
     sys.argv[:] = [script, *arguments]
-    boot.start(boot.folder)
-    if recipe["is_module"]:
+    boot.start(startup.folder)
+    if recipe.is_module:
         import runpy
 
         runpy._run_module_as_main(script)  # type: ignore[attr-defined]

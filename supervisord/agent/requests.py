@@ -12,11 +12,13 @@ from ..checkpoints import custody
 from ..executors import factory, local, rendezvous
 from ..executors.base import UnreachableError
 from ..model import lifecycle
+from ..model.attempt import Outcome
 from ..model.errors import UserError
+from ..model.job import JobSpec, Shell
+from ..model.lifecycle import JobState
 from ..model.plan import Plan
 from ..recovery import policy, resume
-from ..recovery.situation import CannotError, Outcome, Past
-from ..settings.job_options import JobSpec, Shell
+from ..recovery.situation import CannotError
 from ..store.database import find_job
 from ..store.tables import Job
 from ..text.formats import Text
@@ -56,13 +58,13 @@ class Requests:
         with self._supervisor.lock(job_id):
             with self._context.database.transaction() as session:
                 job = find_job(session, job_id)
-                job.repeats = job.repeats and job.state != lifecycle.QUEUED
-                if job.state in (lifecycle.QUEUED, lifecycle.RESTARTING):
+                job.repeats = job.repeats and job.state != JobState.QUEUED
+                if job.state in (JobState.QUEUED, JobState.RESTARTING):
                     attempt_end.advance(job, "cancel")
                 successor, count = new_jobs.hand_on(self._context.home, session, job), len(job.attempts)
-            if job.state == lifecycle.CANCELLED:
+            if job.state == JobState.CANCELLED:
                 local.stand_down(self._context.home.attempt(job_id, count + 1))
-            if job.state == lifecycle.RUNNING:
+            if job.state == JobState.RUNNING:
                 self._supervisor.stop(job_id, {"reason": stops.CANCEL, "force": force})
         for changed in filter(None, (job, successor)):
             self._context.later(0, self._supervisor.proceed, changed.id)
@@ -79,7 +81,7 @@ class Requests:
                 raise UserError(f"Job {job.id} has no schedule. `trainmedic schedules` lists those that do.")
             job.repeats = False
         with self._supervisor.lock(job.id):
-            return self.cancel(str(job.id)) if self._supervisor.load(job.id).state == lifecycle.QUEUED else job.id
+            return self.cancel(str(job.id)) if self._supervisor.load(job.id).state == JobState.QUEUED else job.id
 
     def undo(self, reference: str) -> dict[str, Any]:
         supervisor = self._supervisor
@@ -105,10 +107,10 @@ class Requests:
             job.spec = {**job.spec, **changes}
             if not os.path.isdir(job.spec["cwd"]):
                 raise UserError(f"The job's directory {job.spec['cwd']} is gone. Restore it, or submit the job anew.")
-            attempts, is_running = history.past(job), job.state == lifecycle.RUNNING
+            attempts, is_running = history.past(job), job.state == JobState.RUNNING
             if is_running and (following := supervisor.following.get(job_id)):
-                attempts.append(Past(following.plan, following.outcome(time.time()), following.checkpoints()))
-            attempts = attempts or [Past(Plan(), Outcome(), [])]
+                attempts.append(PastAttempt(following.plan, following.outcome(time.time()), following.checkpoints()))
+            attempts = attempts or [PastAttempt(Plan(), Outcome(), [])]
             situation = read_situation.situation(self._context, job, supervisor.executor(job), attempts, [])
             try:
                 decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch)

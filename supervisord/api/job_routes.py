@@ -10,8 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from ..agent.attempts import stacks
-from ..model import lifecycle
 from ..model.errors import UserError
+from ..model.lifecycle import JobState
 from ..settings import job_options
 from ..settings.toml_file import Table
 from ..store.database import find_job
@@ -121,7 +121,7 @@ def mute(agent: Agent, job: str, seconds: Annotated[float, Body(embed=True, ge=0
 @router.get("/{job:path}/stacks", response_model=dict[str, Any])
 def take_stacks(agent: Agent, job: str, language: Language = None) -> Response:
     found = agent.supervisor.load(job)
-    if found.state != lifecycle.RUNNING or found.id not in agent.supervisor.following:
+    if found.state != JobState.RUNNING or found.id not in agent.supervisor.following:
         raise UserError(f"Job {found.id} is not running ({found.state}). `trainmedic show {found.id}` has its story.")
     taken = stacks.now(agent.supervisor.following[found.id], agent.spoken(language))
     return answer(agent.context.home.secrets(found.id).mask_within(taken))

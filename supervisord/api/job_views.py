@@ -10,7 +10,8 @@ from ..agent.attempts.observer import Following
 from ..checkpoints import inspect, links
 from ..executors.slurm import executor
 from ..home.paths import Home
-from ..model import lifecycle
+from ..model.cause import Cause
+from ..model.lifecycle import JobState
 from ..model.plan import Plan
 from ..model.run import Run, RunState
 from ..store.tables import Attempt, Job
@@ -34,13 +35,13 @@ def _number(value: float | None) -> float | str | None:
 
 def state_of(job: Job, waits_for: Text) -> str:
     """An attempt that Slurm has not started yet is committed, but does not run."""
-    if job.state == lifecycle.RUNNING and waits_for:
-        return lifecycle.RESTARTING if len(job.attempts) > 1 else lifecycle.QUEUED
+    if job.state == JobState.RUNNING and waits_for:
+        return JobState.RESTARTING if len(job.attempts) > 1 else JobState.QUEUED
     return job.state
 
 
 def is_scheduled(job: Job) -> bool:
-    return bool(job.repeats or (job.state == lifecycle.QUEUED and (job.spec.get("at") or job.waits_on)))
+    return bool(job.repeats or (job.state == JobState.QUEUED and (job.spec.get("at") or job.waits_on)))
 
 
 def summary(home: Home, job: Job, following: Following | None, waits_for: Text, language: str) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def summary(home: Home, job: Job, following: Following | None, waits_for: Text, 
     causes = [attempt.diagnosis["en"]["category"] for attempt in started if attempt.diagnosis]
     steps = [attempt.outcome["last_step"] for attempt in started[-1:] if attempt.outcome]
     due = next((a.not_before for a in job.attempts if not a.started and a.not_before > time.time()), None)
-    blind = following.executor.blind if following and job.state == lifecycle.RUNNING else Text()
+    blind = following.executor.blind if following and job.state == JobState.RUNNING else Text()
     when = Text(f"due in {(left := duration(due - time.time()))}", f"{left} 后开始") if due else Text()
     return {
         "id": str(job.id),
@@ -64,7 +65,7 @@ def summary(home: Home, job: Job, following: Following | None, waits_for: Text, 
         "ended": _stamp(job.ended),
         "restarts": max(len(started) - 1, 0),
         "step": steps[0] if steps else following and following.seen.step,
-        "last_cause": next((cause for cause in reversed(causes) if cause != "success"), None),
+        "last_cause": next((cause for cause in reversed(causes) if cause != Cause.SUCCESS), None),
     }
 
 
@@ -72,7 +73,7 @@ def detail(
     home: Home, job: Job, following: Following | None, waits_for: Text, language: str, brief: bool
 ) -> dict[str, Any]:
     """`brief` leaves out the checkpoints and ranks, for callers that ask often."""
-    running = following if following and job.state == lifecycle.RUNNING else None
+    running = following if following and job.state == JobState.RUNNING else None
     now, secrets = time.time(), home.secrets(job.id)
     sightings = _sightings(job, None if brief else running)
     numbers = _run_numbers(sightings)
@@ -99,7 +100,7 @@ def detail(
     checkpoints = history.checkpoints_of(job.attempts) + (running.checkpoints() if running else [])
     moved = {attempt.number - 1: attempt.set_aside or {} for attempt in job.attempts}
     view["goodput"] = history.goodput(job, running.outcome(now) if running else None, now)
-    view["total_steps"], view["seconds_left"] = eta.of(running.seen, running.rhythm) if running else (None, None)
+    view["total_steps"], view["seconds_left"] = eta.of(running.seen, running.clock) if running else (None, None)
     view["without_trainmedic"] = secrets.mask_within(plain_command.without_us(home, job))
     view["checkpoints"] = [
         {
@@ -171,7 +172,7 @@ def _runs(sightings: list[tuple[Attempt, Run]], numbers: dict[str | None, int]) 
 
 
 def curves(job: Job, following: Following | None) -> dict[str, Any]:
-    running, now = following if job.state == lifecycle.RUNNING else None, time.time()
+    running, now = following if job.state == JobState.RUNNING else None, time.time()
     numbers, found = _run_numbers(_sightings(job, running)), []
     for attempt in (attempt for attempt in job.attempts if attempt.started):
         by_run: dict[str | None, list[Any]] = running.seen.curves() if running and not attempt.ended else {}

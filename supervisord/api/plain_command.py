@@ -6,6 +6,7 @@ from ..agent.attempts.launch import copies
 from ..home.paths import Home
 from ..model.plan import Plan, render
 from ..observe import knobs
+from ..recovery import knob_edits
 from ..store.tables import Job
 from ..text.masking import mask_command
 
@@ -20,7 +21,7 @@ def without_us(home: Home, job: Job) -> str | None:
     if plan.lr_scale != 1 and plan.is_one_of_several:
         notes.append(f"multiply the learning rate of the run that diverged by {plan.lr_scale:g}")
     elif plan.lr_scale != 1 and (rates := knobs.find_in_words(words, knobs.LEARNING_RATE)):
-        plan = knobs.turn(plan, rates, float(f"{rates[0].value * plan.lr_scale:.6g}"))
+        plan = knob_edits.set_value(plan, rates, float(f"{rates[0].value * plan.lr_scale:.6g}"))
     elif plan.lr_scale != 1:
         notes.append(f"multiply the learning rate by {plan.lr_scale:g}")
     command, edits = render(job.spec["command"], plan, copies(home.attempt(job.id, attempt.number), plan))

@@ -4,35 +4,11 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from ..model.decision import Decision
+from ..model.verdict import Diagnosis
+
 State = Literal["queued", "running", "restarting", "succeeded", "failed", "cancelled"]
 Number = float | Literal["nan", "inf", "-inf"] | None
-
-
-class Evidence(TypedDict):
-    file: str
-    line: int | None
-    text: str
-
-
-class Diagnosis(TypedDict):
-    category: str
-    rank: int | None
-    host: str | None
-    confidence: Literal["high", "medium", "low"]
-    summary: str
-    advice: list[str]
-    evidence: list[Evidence]
-    knock_on: str | None
-    signature: str | None
-
-
-class Decision(TypedDict):
-    action: Literal["restart", "stop"]
-    reason: str
-    changes: list[dict[str, Any]]
-    checkpoint: str | None
-    delay_seconds: float
-    caveats: list[str]  # what is wrong although the command succeeded
 
 
 class Attempt(TypedDict):

@@ -14,7 +14,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..observe.saved_files import is_under
+from ..model.checkpoint import is_under
 
 ASIDE = ".trainmedic-set-aside"
 RENAME = "rename"

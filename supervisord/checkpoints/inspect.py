@@ -15,8 +15,8 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..observe import saved_files
-from ..observe.saved_files import Checkpoint, File
+from ...exporters.protocol.checkpoints import FileKind
+from ..model.checkpoint import Checkpoint, CheckpointHealth, File, is_under
 
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pth.tar", ".distcp")
 _NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
@@ -43,9 +43,7 @@ def source_of(file: File) -> str | None:
 
 def needed_files(checkpoint: Checkpoint) -> list[File]:
     """Its own files, and those saved beside it that are still to be had."""
-    return [
-        f for f in checkpoint.files if not f.role and (saved_files.is_under(f.path, checkpoint.path) or source_of(f))
-    ]
+    return [f for f in checkpoint.files if f.is_part and (is_under(f.path, checkpoint.path) or source_of(f))]
 
 
 def is_whole(checkpoint: Checkpoint) -> bool:
@@ -57,9 +55,9 @@ def mark_torn(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     """Of the newest few, those that were whole when saved and have been damaged since."""
     marked, later_paths = list(checkpoints), set()
     for index, checkpoint in reversed(list(enumerate(checkpoints))[-4:]):
-        changed = [f.path for f in checkpoint.files if not f.role and not source_of(f) and os.path.exists(f.path)]
+        changed = [f.path for f in checkpoint.files if f.is_part and not source_of(f) and os.path.exists(f.path)]
         if checkpoint.path not in later_paths and any(map(is_torn, changed)):
-            marked[index] = dataclasses.replace(checkpoint, health=saved_files.PARTIAL)
+            marked[index] = dataclasses.replace(checkpoint, health=CheckpointHealth.PARTIAL)
         later_paths.add(checkpoint.path)
     return marked
 
@@ -108,8 +106,8 @@ def by_glob(pattern: str, attempt: int, before: dict[str, float], known: Iterabl
     for path, files, written in _matches(pattern):
         if written != before.get(path) and not any((file.path, file.mtime) in seen for file in files):
             seen.update((file.path, file.mtime) for file in files)
-            health = saved_files.PARTIAL if any(is_torn(file.path) for file in files) else saved_files.HEALTHY
-            found.append(Checkpoint(path, None, written, attempt, saved_files.RESUMABLE, health, files))
+            health = CheckpointHealth.PARTIAL if any(is_torn(file.path) for file in files) else CheckpointHealth.HEALTHY
+            found.append(Checkpoint(path, None, written, attempt, FileKind.RESUMABLE, health, files))
     return found
 
 
@@ -141,7 +139,7 @@ def whole_ones(checkpoints: Iterable[Checkpoint]) -> list[bool]:
 
 def is_in_place(checkpoint: Checkpoint, or_copied: bool) -> bool:
     """Under its own name. A copy, made by hand or by that node's own rank, has its size but another date."""
-    files = [file for file in checkpoint.files if not file.role and saved_files.is_under(file.path, checkpoint.path)]
+    files = [file for file in checkpoint.files if file.is_part and is_under(file.path, checkpoint.path)]
     if not or_copied:
         return all(is_unchanged(file.path, file) for file in files)
     return all(os.path.isfile(f.path) and os.path.getsize(f.path) == f.size and not is_torn(f.path) for f in files)

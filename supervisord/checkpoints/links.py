@@ -7,8 +7,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 
-from ..observe import saved_files
-from ..observe.saved_files import Checkpoint
+from ..model.checkpoint import Checkpoint, CheckpointHealth, files_at, is_under, of_best_kind
 
 
 def folders_of(checkpoints: Iterable[Checkpoint]) -> list[str]:
@@ -17,16 +16,12 @@ def folders_of(checkpoints: Iterable[Checkpoint]) -> list[str]:
 
 def tidy(checkpoints: Sequence[Checkpoint], line: Sequence[Checkpoint], chosen: Checkpoint | None) -> None:
     """Remove our links, but for those of the few checkpoints in `line` that a restart could still need."""
-    held = [
-        c
-        for c in line
-        if any(f.kept and os.path.exists(f.kept) for f in c.files if saved_files.is_under(f.path, c.path))
-    ]
-    held = saved_files.of_best_kind([c for c in held if not chosen or c.time <= chosen.time])
-    healthy = [c for c in held if c.health == saved_files.HEALTHY]
-    unstable = [c for c in held if c.health == saved_files.UNSTABLE]
+    held = [c for c in line if any(f.kept and os.path.exists(f.kept) for f in c.files if is_under(f.path, c.path))]
+    held = of_best_kind([c for c in held if not chosen or c.time <= chosen.time])
+    healthy = [c for c in held if c.health == CheckpointHealth.HEALTHY]
+    unstable = [c for c in held if c.health == CheckpointHealth.UNSTABLE]
     keeping = [*healthy[-2:], *unstable[-1:], *filter(None, [chosen])]
-    needed = {file.kept for checkpoint in keeping for file in saved_files.files_at(line, checkpoint)}
+    needed = {file.kept for checkpoint in keeping for file in files_at(line, checkpoint)}
     for folder in folders_of(checkpoints):
         with contextlib.suppress(OSError):
             for entry in list(os.scandir(folder)):

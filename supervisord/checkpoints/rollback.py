@@ -10,8 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..observe import saved_files
-from ..observe.saved_files import Checkpoint, File, is_under
+from ..model.checkpoint import Checkpoint, CheckpointHealth, File, FileRole, files_at, is_step_folder, is_under
 from . import custody, inspect
 from .custody import Move, identity_of
 
@@ -37,8 +36,8 @@ def moves_for(rollback: Rollback) -> list[Move]:
     ours = dict(_present(rollback))
     going = {path: unit for path, unit in ours.items() if leaving.intersection([path, *map(str, Path(path).parents)])}
     coming = []
-    for file in saved_files.files_at(rollback.written, chosen) if chosen else ():
-        source, is_needed = inspect.source_of(file), chosen is not None and file in chosen.files and not file.role
+    for file in files_at(rollback.written, chosen) if chosen else ():
+        source, is_needed = inspect.source_of(file), chosen is not None and file in chosen.files and file.is_part
         if source == file.path:
             going.pop(file.path, None)
         elif source and file.path in ours and (file.path in going or (chosen and file in chosen.files)):
@@ -76,7 +75,7 @@ def _present(rollback: Rollback) -> Iterator[tuple[str, str | None]]:
         identity = identity_of(path)
         for file, checkpoint in reversed(known) if identity else ():
             if identity and _is_same(identity, file, checkpoint, rollback):
-                if file.role != saved_files.DATA or saved_files.is_step_folder(os.path.dirname(path)):
+                if file.role != FileRole.DATA or is_step_folder(os.path.dirname(path)):
                     yield path, checkpoint.path if is_under(path, checkpoint.path) else None
                 break
 
@@ -87,13 +86,17 @@ def _is_same(identity: list[int], file: File, checkpoint: Checkpoint, rollback: 
         return not mtime or checkpoint.time - _CLOCK_SECONDS <= mtime / 1e9 <= rollback.ended + _CLOCK_SECONDS
     if (size, mtime) == (file.size, file.mtime):  # not by inode: a rollback may have had to put back a copy
         return checkpoint.step is not None or mtime / 1e9 >= rollback.began  # a pattern matches the user's files too
-    return checkpoint.health == saved_files.PARTIAL and file.inode in (None, identity[1]) and inspect.is_torn(file.path)
+    return (
+        checkpoint.health == CheckpointHealth.PARTIAL
+        and file.inode in (None, identity[1])
+        and inspect.is_torn(file.path)
+    )
 
 
 def _unfinished_folders(going: Collection[str], rollback: Rollback) -> Iterator[tuple[str, list[str]]]:
     """Folders like the run's step_100/ that it had only begun to fill, with their files. A script would try them."""
     folders = {os.path.dirname(file.path) for checkpoint in rollback.written for file in checkpoint.files}
-    shapes = {_shape(folder) for folder in folders if saved_files.is_step_folder(folder)}
+    shapes = {_shape(folder) for folder in folders if is_step_folder(folder)}
     recorded = {file.path for checkpoint in rollback.written for file in checkpoint.files}
     ours = {*going, *(set(rollback.opened) - recorded)}
     since = max(rollback.run_began, rollback.chosen.time if rollback.chosen else 0.0)
@@ -115,9 +118,7 @@ def _emptied(aside: Sequence[Move], cwd: str) -> list[Move]:
     folders: dict[str, str] = {}
     for move in aside:
         pairs = list(zip(Path(move.source).parents, Path(move.target).parents))[:3]
-        depth = max(
-            (n + 1 for n, (folder, _) in enumerate(pairs) if saved_files.is_step_folder(str(folder))), default=0
-        )
+        depth = max((n + 1 for n, (folder, _) in enumerate(pairs) if is_step_folder(str(folder))), default=0)
         folders.update((str(folder), str(target)) for folder, target in pairs[:depth])
     going = {move.source for move in aside}
     return [

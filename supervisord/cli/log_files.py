@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ..diagnosis.log_filter import sieve
+from ..diagnosis.log_filter import relevant_lines
 from ..model.errors import UserError
 from ..model.verdict import Source
 
@@ -37,7 +37,7 @@ def read_all(names: Iterable[str], needles: set[str]) -> tuple[list[Source], lis
     for name in (file for given in names for file in _expand(given)):
         try:
             with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
-                lines = sieve(_text_chunks(file), needles)
+                lines = relevant_lines(_text_chunks(file), needles)
         except BinaryError:
             binary.append(name)
         except FileNotFoundError:

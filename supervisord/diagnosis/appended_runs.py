@@ -1,12 +1,20 @@
-"""Where several runs were appended to one file, finding the start of the last."""
+"""Where several runs were appended to one file, clue the start of the last."""
 
 import bisect
 
-from .catalog import CAUSE
-from .events import Events, Finding
+from ..model.cause import Cause
+from .catalog import Role
+from .events import Clue, Events
 
 # What other nodes print after one node's launcher has given up.
-_AFTERMATH = {"comm_error", "collective_timeout", "rendezvous", "terminated", "native_crash", "unknown"}
+_AFTERMATH = {
+    Cause.COMM_ERROR,
+    Cause.COLLECTIVE_TIMEOUT,
+    Cause.RENDEZVOUS,
+    Cause.TERMINATED,
+    Cause.NATIVE_CRASH,
+    Cause.UNKNOWN,
+}
 
 
 def last_run(events: Events) -> Events:
@@ -14,7 +22,7 @@ def last_run(events: Events) -> Events:
     if not start:
         return events
     return Events(
-        [finding for finding in events.findings if finding.position >= start],
+        [clue for clue in events.clues if clue.position >= start],
         events.launcher.since(start),
         [sample for sample in events.progress if sample[0] >= start],
         [at for at in events.advances if at >= start],
@@ -24,8 +32,8 @@ def last_run(events: Events) -> Events:
     )
 
 
-def _is_goodbye(finding: Finding) -> bool:
-    return "SignalException" in finding.text or "CANCELLED AT" in finding.text
+def _is_goodbye(clue: Clue) -> bool:
+    return "SignalException" in clue.text or "CANCELLED AT" in clue.text
 
 
 def _start_of_last_run(events: Events) -> int:
@@ -34,15 +42,15 @@ def _start_of_last_run(events: Events) -> int:
     if len(nodes) > 1 and len({d.time[:13] for d in deaths if d.time}) == 1:
         return 0  # the nodes of one run, one after another
     endings = [death.position for death in deaths if death.listed or death.local_rank is None]
-    endings = sorted(endings + [finding.position for finding in events.findings if _is_goodbye(finding)])
-    failures = [death.position for death in deaths] + [f.position for f in events.findings if f.is_fatal]
+    endings = sorted(endings + [clue.position for clue in events.clues if _is_goodbye(clue)])
+    failures = [death.position for death in deaths] + [f.position for f in events.clues if f.is_fatal]
     first_end = min(failures + events.finishes, default=len(events.lines))
     candidates = [at for at in events.starts[-1:] if at > first_end]
     signs_of_life = events.advances[-2:-1] + [
-        finding.position
-        for finding in events.findings
-        if finding.is_exception and finding.role == CAUSE and finding.category not in _AFTERMATH
-        if not _is_goodbye(finding)
+        clue.position
+        for clue in events.clues
+        if clue.is_exception and clue.role == Role.CAUSE and clue.category not in _AFTERMATH
+        if not _is_goodbye(clue)
     ]
     for position in signs_of_life:
         index = bisect.bisect_left(endings, position)

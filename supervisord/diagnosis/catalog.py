@@ -1,5 +1,6 @@
 """What is known about failures: the categories, and the signatures that point to them."""
 
+import enum
 import functools
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -7,12 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..model.cause import Cause, Confidence
 from ..text.formats import Text
 
-CAUSE, VAGUE, KNOCK_ON, HARMLESS = "cause", "vague", "knock-on", "harmless"
-ROLES = (CAUSE, VAGUE, KNOCK_ON, HARMLESS)
-PLACES = ("exception", "line", "warning", "fatal")
-CONFIDENCES = ("low", "medium", "high")
+
+class Role(enum.StrEnum):
+    """What a line that matches is to the failure. The most telling comes first."""
+
+    CAUSE = "cause"
+    VAGUE = "vague"
+    KNOCK_ON = "knock-on"
+    HARMLESS = "harmless"
+
+
+class Where(enum.StrEnum):
+    """Which lines a signature is tried on."""
+
+    EXCEPTION = "exception"  # only those of an exception
+    LINE = "line"  # any that is no warning
+    WARNING = "warning"  # any
+    FATAL = "fatal"  # any, and it ends the process
 
 
 def _load(name: str) -> dict[str, Any]:
@@ -27,9 +42,9 @@ class Category:
 
 
 @functools.cache
-def categories() -> dict[str, Category]:
+def categories() -> dict[Cause, Category]:
     return {
-        name: Category(Text(*row["title"]), Text(*row["summary"]), tuple(Text(*a) for a in row["advice"]))
+        Cause(name): Category(Text(*row["title"]), Text(*row["summary"]), tuple(Text(*a) for a in row["advice"]))
         for name, row in _load("categories.toml").items()
     }
 
@@ -71,13 +86,13 @@ def _joins(text: str, outer: int, edge: int) -> bool:
 @dataclass(frozen=True)
 class Signature:
     name: str
-    category: str
+    category: Cause
     phrases: tuple[Phrase, ...]
     unless: tuple[Phrase, ...]
     within: tuple[str, ...]  # one of these must be in the traceback's frames
-    role: str
-    where: str
-    confidence: str
+    role: Role
+    where: Where
+    confidence: Confidence
     summary: Text
     advice: Text
     examples: tuple[str, ...]
@@ -91,13 +106,13 @@ class Signature:
 
         return cls(
             row["name"],
-            row["category"],
+            Cause(row["category"]),
             tuple(map(Phrase, row["phrases"])),
             tuple(map(Phrase, row.get("unless", ()))),
             tuple(row.get("within", ())),
-            row.get("role", CAUSE),
-            row.get("where", "line"),
-            row.get("confidence", "high"),
+            Role(row.get("role", Role.CAUSE)),
+            Where(row.get("where", Where.LINE)),
+            Confidence(row.get("confidence", Confidence.HIGH)),
             text("summary"),
             text("advice"),
             tuple(row.get("examples", ())),
@@ -115,7 +130,7 @@ def built_in() -> tuple[Signature, ...]:
 
 def needles(signatures: Iterable[Signature]) -> set[str]:
     """A line that holds none of these matches no signature, unless it is a part of an exception."""
-    return {p.needle for signature in signatures if signature.where != "exception" for p in signature.phrases}
+    return {p.needle for signature in signatures if signature.where != Where.EXCEPTION for p in signature.phrases}
 
 
 class Matcher:
@@ -135,7 +150,9 @@ class Matcher:
         for signature, found in self._candidates:
             if not any(map(lowered.__contains__, found)):
                 continue
-            if frames is None and (signature.where == "exception" or (is_warning and signature.where == "line")):
+            if frames is None and (
+                signature.where == Where.EXCEPTION or (is_warning and signature.where == Where.LINE)
+            ):
                 continue
             in_place = not signature.within or any(place in (frames or "") for place in signature.within)
             if in_place and signature.matches(lowered):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from ...exporters.progress import Progress
 from ...exporters.progress import parse as parse_progress
-from .catalog import CAUSE, HARMLESS, KNOCK_ON, VAGUE, Matcher, Signature
+from ..model.cause import Cause
+from .catalog import Matcher, Role, Signature, Where
 from .launchers import LauncherReport
 from .lines import Line
 
@@ -36,15 +37,23 @@ _TIME = re.compile(r"(?:[WEI](\d\d)(\d\d) |\d{4}-(\d\d)-(\d\d)[ T_-])(\d\d):(\d\
 _OWN_WORDS = re.compile(r"(?<![a-z])'[^']{1,300}'|\"[^\"]{1,300}\"")
 _NAMES_THINGS = ("KeyError", "AttributeError", "NameError", "FileNotFoundError", "TypeError", "ValueError")
 # When one of these is anywhere in a chain of exceptions, the rest of the chain is its aftermath.
-_ROOTS = {"gpu_oom", "host_oom", "storage", "shm_exhausted", "fd_limit", "port_in_use", "gpu_hardware"}
-_ROOTS |= {"divergence", "killed", "terminated", "sighup", "collective_timeout", "cuda_error"}
+_ROOTS = {
+    Cause.GPU_OOM,
+    Cause.HOST_OOM,
+    Cause.STORAGE,
+    Cause.SHM_EXHAUSTED,
+    Cause.FD_LIMIT,
+    Cause.PORT_IN_USE,
+    Cause.GPU_HARDWARE,
+}
+_ROOTS |= {Cause.DIVERGENCE, Cause.KILLED, Cause.TERMINATED, Cause.SIGHUP, Cause.COLLECTIVE_TIMEOUT, Cause.CUDA_ERROR}
 _TELLING_NAMES = ("'Pipeline", "trainer_state.json", ".metadata", "nvcc", "ds_opt_adam", "_OpNamespace")
 _KILLED = "task: Killed"
 _MESSAGE_LINES = 14
 
 
 @dataclass
-class Finding:
+class Clue:
     """An exception with its chain, or a line that a signature knows. No signature: an ordinary exception."""
 
     position: int
@@ -58,17 +67,17 @@ class Finding:
     time: tuple[int, ...] = ()
 
     @property
-    def category(self) -> str:
-        return self.signature.category if self.signature else "user_error"
+    def category(self) -> Cause:
+        return self.signature.category if self.signature else Cause.USER_ERROR
 
     @property
-    def role(self) -> str:
-        return self.signature.role if self.signature else CAUSE
+    def role(self) -> Role:
+        return self.signature.role if self.signature else Role.CAUSE
 
 
 @dataclass
 class Events:
-    findings: list[Finding] = field(default_factory=list)
+    clues: list[Clue] = field(default_factory=list)
     launcher: LauncherReport = field(default_factory=LauncherReport)
     progress: list[tuple[int, Line, Progress]] = field(default_factory=list)
     advances: list[int] = field(default_factory=list)  # positions of lines that show training going on
@@ -102,7 +111,7 @@ def parse(lines: Sequence[Line], signatures: Sequence[Signature]) -> Events:
         parser.read(position, line)
     for writer in parser.writers.values():
         parser.close(writer)
-    parser.events.findings.sort(key=lambda finding: finding.position)
+    parser.events.clues.sort(key=lambda clue: clue.position)
     parser.events.lines = lines
     return parser.events
 
@@ -171,11 +180,9 @@ class _Parser:
         # The shell's one word for a SIGKILL is too common a word to be a phrase.
         known_as = _KILLED if text.strip() == "Killed" else text
         signature = self._matcher.first(known_as, None, bool(_WARNING.search(text)))
-        if signature and signature.role != HARMLESS:
-            rank, is_fatal = _rank_of([line]), signature.where == "fatal"
-            events.findings.append(
-                Finding(position, line, signature, rank, text, is_fatal=is_fatal, time=_time_of([line]))
-            )
+        if signature and signature.role != Role.HARMLESS:
+            rank, is_fatal = _rank_of([line]), signature.where == Where.FATAL
+            events.clues.append(Clue(position, line, signature, rank, text, is_fatal=is_fatal, time=_time_of([line])))
             return
         if numbers:
             events.progress.append((position, line, numbers))
@@ -189,18 +196,18 @@ class _Parser:
             events.starts.append(position)
 
     def close(self, writer: _Writer) -> None:
-        findings = [self._judge(raised, writer) for raised in writer.chain]
-        telling = [finding for finding in findings if finding.role != HARMLESS]
-        known = [finding for finding in telling if finding.signature]
-        roots = [finding for finding in known if finding.role == CAUSE and finding.category in _ROOTS]
+        clues = [self._judge(raised, writer) for raised in writer.chain]
+        telling = [clue for clue in clues if clue.role != Role.HARMLESS]
+        known = [clue for clue in telling if clue.signature]
+        roots = [clue for clue in known if clue.role == Role.CAUSE and clue.category in _ROOTS]
         # An error of the user's own that was followed by a broken connection is still the user's.
-        outer_first = [f for f in known[::-1] if f.role != KNOCK_ON or f is telling[0]]
-        outer_first.sort(key=lambda finding: finding.role != CAUSE)
-        ordinary = [finding for finding in telling[::-1] if not finding.signature and not writer.background]
-        self.events.findings += (roots or outer_first or ordinary)[:1]
+        outer_first = [f for f in known[::-1] if f.role != Role.KNOCK_ON or f is telling[0]]
+        outer_first.sort(key=lambda clue: clue.role != Role.CAUSE)
+        ordinary = [clue for clue in telling[::-1] if not clue.signature and not writer.background]
+        self.events.clues += (roots or outer_first or ordinary)[:1]
         writer.chain, writer.background, writer.rank = [], False, None
 
-    def _judge(self, raised: _Raised, writer: _Writer) -> Finding:
+    def _judge(self, raised: _Raised, writer: _Writer) -> Clue:
         frames = "\n".join(line.text for line in raised.frames)
         if raised.frames and re.search(r"-packages/.* in <module>", raised.frames[-1].text):
             frames += "\n(on import)"
@@ -210,16 +217,15 @@ class _Parser:
         for line in raised.message:
             text = _OWN_WORDS.sub(_hide_own_words, line.text) if names_things else line.text
             signature = self._matcher.first(text, frames if line is head or not _WARNING.search(text) else None)
-            if signature and (line is head or signature.role != HARMLESS):
+            if signature and (line is head or signature.role != Role.HARMLESS):
                 matched.append((line, signature))
         whole = " ".join(line.text.strip() for line in raised.message)
         if not matched and not names_things and (signature := self._matcher.first(whole[:600], frames)):
             matched.append((head, signature))  # a phrase that was wrapped between words
-        order = (CAUSE, VAGUE, KNOCK_ON, HARMLESS)
-        line, signature = min(matched, key=lambda m: order.index(m[1].role), default=(head, None))
+        line, signature = min(matched, key=lambda m: list(Role).index(m[1].role), default=(head, None))
         own = [f for f in raised.frames if "-packages/" not in f.text and "/lib/python" not in f.text]
         rank = _rank_of(raised.message)
-        return Finding(
+        return Clue(
             raised.position,
             line,
             signature,

@@ -2,28 +2,28 @@
 
 import signal
 from collections.abc import Iterable
-from typing import Any
 
-from ..model.verdict import Diagnosis, Evidence, quote
+from ..model.cause import Cause, Confidence
+from ..model.verdict import Diagnosis, Evidence, Facts, MemoryPressure, quote
 from ..text.formats import Text, join
 from . import memory
 from .catalog import categories
-from .events import Finding
+from .events import Clue
 from .lines import Line
 
-_SIGNALS: dict[int, tuple[str, str]] = {
-    signal.SIGHUP: ("sighup", "high"),
-    signal.SIGINT: ("terminated", "high"),
-    signal.SIGQUIT: ("terminated", "medium"),
-    signal.SIGTERM: ("terminated", "medium"),
-    signal.SIGKILL: ("killed", "medium"),
-    signal.SIGBUS: ("shm_exhausted", "medium"),
-    signal.SIGSEGV: ("native_crash", "medium"),
-    signal.SIGILL: ("native_crash", "medium"),
-    signal.SIGFPE: ("native_crash", "medium"),
-    signal.SIGABRT: ("native_crash", "low"),
-    signal.SIGXCPU: ("preempted", "medium"),
-    signal.SIGXFSZ: ("storage", "medium"),
+_SIGNALS: dict[int, tuple[Cause, Confidence]] = {
+    signal.SIGHUP: (Cause.SIGHUP, Confidence.HIGH),
+    signal.SIGINT: (Cause.TERMINATED, Confidence.HIGH),
+    signal.SIGQUIT: (Cause.TERMINATED, Confidence.MEDIUM),
+    signal.SIGTERM: (Cause.TERMINATED, Confidence.MEDIUM),
+    signal.SIGKILL: (Cause.KILLED, Confidence.MEDIUM),
+    signal.SIGBUS: (Cause.SHM_EXHAUSTED, Confidence.MEDIUM),
+    signal.SIGSEGV: (Cause.NATIVE_CRASH, Confidence.MEDIUM),
+    signal.SIGILL: (Cause.NATIVE_CRASH, Confidence.MEDIUM),
+    signal.SIGFPE: (Cause.NATIVE_CRASH, Confidence.MEDIUM),
+    signal.SIGABRT: (Cause.NATIVE_CRASH, Confidence.LOW),
+    signal.SIGXCPU: (Cause.PREEMPTED, Confidence.MEDIUM),
+    signal.SIGXFSZ: (Cause.STORAGE, Confidence.MEDIUM),
 }
 
 
@@ -31,44 +31,57 @@ def cite(lines: Iterable[Line | None]) -> tuple[Evidence, ...]:
     return tuple(dict.fromkeys(quote(line.file, line.number, line.text) for line in lines if line))
 
 
-def plain(category: str, confidence: str, summary: Text | None = None, **fields: Any) -> Diagnosis:
+def plain(
+    category: Cause,
+    confidence: Confidence,
+    summary: Text | None = None,
+    rank: int | None = None,
+    advice: tuple[Text, ...] | None = None,
+    evidence: tuple[Evidence, ...] = (),
+    knock_on: Text | None = None,
+    host: str | None = None,
+    facts: Facts | None = None,
+) -> Diagnosis:
     """A diagnosis with its category's own words, wherever none are given."""
     known = categories()[category]
-    return Diagnosis(category, confidence, summary or known.summary, **{"advice": known.advice, **fields})
+    summary, advice = summary or known.summary, known.advice if advice is None else advice
+    return Diagnosis(
+        category, confidence, summary, rank, advice, evidence, knock_on or Text(), host, None, facts or Facts()
+    )
 
 
 def on_rank(rank: int | None, summary: Text) -> Text:
     return summary if rank is None else join([Text(f"Rank {rank}:", f"Rank {rank}："), summary])
 
 
-def of_finding(finding: Finding, rank: int | None, confidence: str, more: Iterable[Line]) -> Diagnosis:
-    signature, known = finding.signature, categories()[finding.category]
-    summary, advice, facts = known.summary, known.advice, {}
+def of_clue(clue: Clue, rank: int | None, confidence: Confidence, more: Iterable[Line]) -> Diagnosis:
+    signature, known = clue.signature, categories()[clue.category]
+    summary, advice, facts = known.summary, known.advice, Facts()
     if signature:
         summary, advice = signature.summary or summary, (signature.advice,) if signature.advice else advice
-    if finding.is_exception and not (signature and signature.summary) and finding.category in _QUOTED:
-        said = quote("", None, finding.line.text).text[:200]
+    if clue.is_exception and not (signature and signature.summary) and clue.category in _QUOTED:
+        said = quote("", None, clue.line.text).text[:200]
         summary = Text(f"{summary.en.rstrip('.')}: {said}", f"{summary.zh.rstrip('。')}：{said}")
-    if finding.category == "gpu_oom" and (reading := memory.read(finding.text)):
-        facts = {"memory": reading.kind}
-        advice = (reading.advice, *(advice if reading.kind in ("full", "fragmented") else ()))
+    if clue.category == Cause.GPU_OOM and (reading := memory.read(clue.text)):
+        facts = Facts(memory=reading.kind)
+        advice = (reading.advice, *(advice if reading.kind in (MemoryPressure.FULL, MemoryPressure.FRAGMENTED) else ()))
     return Diagnosis(
-        finding.category,
+        clue.category,
         confidence,
         on_rank(rank, summary),
         rank,
         advice,
-        cite([finding.frame if finding.category in _QUOTED else None, finding.line, *more]),
+        cite([clue.frame if clue.category in _QUOTED else None, clue.line, *more]),
         signature=signature.name if signature else None,
         facts=facts,
     )
 
 
 # Categories so wide that the exception's own words belong in the summary.
-_QUOTED = ("user_error", "environment", "data_error", "launch_config")
+_QUOTED = (Cause.USER_ERROR, Cause.ENVIRONMENT, Cause.DATA_ERROR, Cause.LAUNCH_CONFIG)
 
 
-def category_of_signal(number: int | None) -> str | None:
+def category_of_signal(number: int | None) -> Cause | None:
     return _SIGNALS[number][0] if number in _SIGNALS else None
 
 

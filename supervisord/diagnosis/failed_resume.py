@@ -3,6 +3,7 @@
 import dataclasses
 
 from ...exporters.protocol.runs import Proof
+from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis
 from ..text.formats import Text
 from .explanations import plain
@@ -50,8 +51,8 @@ def of_refusal(proof: Proof, path: str) -> Diagnosis:
             "请提供正确的续训参数：trainmedic restart JOB --resume-with '...'。"
             "如果脚本确实加载了该文件，请检查 strict=False 是否掩盖了不匹配的键。",
         )
-        return plain("launch_config", "high", summary, advice=(advice,))
-    return plain("launch_config", "high", summary, advice=(advice, _RESTART))
+        return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice,))
+    return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice, _RESTART))
 
 
 def of_failed_load(found: Diagnosis, error: str, path: str) -> Diagnosis:
@@ -68,4 +69,4 @@ def of_failed_load(found: Diagnosis, error: str, path: str) -> Diagnosis:
             "从 torch 2.6 起，torch.load 默认拒绝 argparse.Namespace 等对象。"
             "对任务自己写的文件，可传入 weights_only=False。",
         )
-    return dataclasses.replace(found, category="launch_config", summary=summary, advice=(advice, _RESTART))
+    return dataclasses.replace(found, category=Cause.LAUNCH_CONFIG, summary=summary, advice=(advice, _RESTART))

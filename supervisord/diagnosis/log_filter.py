@@ -19,7 +19,7 @@ _RANK = re.compile(rb"rank ?:? ?\d+|process \d+|pid: \d+", re.IGNORECASE)
 Block = tuple[int, int, bytes]  # offset in the log, number of its first line, whole lines
 
 
-def sieve(chunks: Iterable[bytes], needles: set[str]) -> list[tuple[int, str]]:
+def relevant_lines(chunks: Iterable[bytes], needles: set[str]) -> list[tuple[int, str]]:
     middle = _Middle(frozenset(needles))
     offset, number, held = 0, 1, b""
     for chunk in chunks:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from ..model.verdict import MemoryPressure
 from ..text.formats import Text
 
 _SIZE = r"(\d{1,15}(?:\.\d{1,6})?) ?(bytes|[KMGT]i?B)"
@@ -18,7 +19,7 @@ _FIGURES = {
 
 
 class Reading(NamedTuple):
-    kind: str  # "stranger", "fragmented", "one tensor" or "full"
+    kind: MemoryPressure
     advice: Text
 
 
@@ -44,7 +45,7 @@ def read(message: str) -> Reading | None:
     others = total - free - allocated - idle
     if tried > total:
         return Reading(
-            "one tensor",
+            MemoryPressure.ONE_TENSOR,
             Text(
                 f"One tensor of {_show(tried)} cannot fit a {_show(total)} device: look for a wrong shape, "
                 "an unintended broadcast or a very long sequence.",
@@ -53,7 +54,7 @@ def read(message: str) -> Reading | None:
         )
     if others > max(0.4 * total, 3 << 30) and tried < others + free:
         return Reading(
-            "stranger",
+            MemoryPressure.STRANGER,
             Text(
                 f"This process holds only {_show(allocated + idle)} of {_show(total)}; other processes hold "
                 f"{_show(others)}. Find them with `nvidia-smi`. If they are this job's ranks, call "
@@ -65,7 +66,7 @@ def read(message: str) -> Reading | None:
         )
     if idle > tried and idle > 0.1 * total:
         return Reading(
-            "fragmented",
+            MemoryPressure.FRAGMENTED,
             Text(
                 f"{_show(idle)} is reserved but unused, more than the {_show(tried)} that was asked for: "
                 "memory is fragmented. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
@@ -74,7 +75,7 @@ def read(message: str) -> Reading | None:
             ),
         )
     return Reading(
-        "full",
+        MemoryPressure.FULL,
         Text(
             f"The job holds {_show(allocated)} of {_show(total)} and asked for {_show(tried)} more.",
             f"任务已占用 {_show(allocated)}（共 {_show(total)}），又申请了 {_show(tried)}。",

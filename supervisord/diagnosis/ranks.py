@@ -4,8 +4,9 @@ import collections
 import re
 from typing import NamedTuple
 
+from ..model.cause import Cause, Confidence
 from ..text.formats import Text, number_ranges
-from .events import Events, Finding
+from .events import Clue, Events
 from .launchers import Death
 from .lines import Line
 
@@ -14,21 +15,21 @@ _ENQUEUED = re.compile(r"Rank (\d{1,7})\].*?last enqueued (?:NCCL )?work: (\d{1,
 _NAMED_LATE = re.compile(r"Ranks? (\d{1,7}) failed to pass monitoredBarrier")
 _BATCHES = re.compile(r"\brank\W{0,3}(\d{1,7})\b.{0,60}?\b(\d{1,12}) (?:batches|steps|iterations)", re.I)
 _WORLD = re.compile(r"\b(?:world[_ ]size|nranks)\W{1,4}(\d{1,6})\b", re.IGNORECASE)
-_WAITING = ("collective_timeout", "comm_error")
+_WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.COMM_ERROR)
 
 
 class Inference(NamedTuple):
-    category: str
+    category: Cause
     rank: int | None
-    confidence: str
+    confidence: Confidence
     summary: Text
     lines: tuple[Line, ...] = ()
 
 
-def rank_of(finding: Finding, events: Events) -> int | None:
-    line = finding.line
-    if finding.rank is not None:
-        return finding.rank
+def rank_of(clue: Clue, events: Events) -> int | None:
+    line = clue.line
+    if clue.rank is not None:
+        return clue.rank
     if line.local_rank is not None:
         return line.local_rank + events.launcher.first_rank(line)
     by_task = line.origin.isdecimal() and not any(d.local_rank is not None for d in events.launcher.deaths[:1])
@@ -38,7 +39,7 @@ def rank_of(finding: Finding, events: Events) -> int | None:
 def _world(events: Events) -> set[int]:
     """The ranks that the log shows to exist."""
     launcher = events.launcher
-    seen = {line.rank for line in events.lines} | {f.rank for f in events.findings}
+    seen = {line.rank for line in events.lines} | {f.rank for f in events.clues}
     known = {rank for rank in seen | {d.rank for d in launcher.deaths} if rank is not None}
     processes = {(d.line.file, d.line.origin, d.pid) for d in launcher.deaths if d.pid} | set(launcher.shut_down)
     first = min((d.rank - d.local_rank for d in launcher.deaths if d.rank and d.local_rank is not None), default=0)
@@ -50,53 +51,53 @@ def _world(events: Events) -> set[int]:
 
 def about_waiting(events: Events, deaths: list[Death], timed_out: bool) -> Inference | None:
     """Ranks that report a timeout or a lost connection are victims. Look for the one that differs."""
-    waiting = [(rank_of(f, events), f) for f in events.findings if f.category in _WAITING]
+    waiting = [(rank_of(f, events), f) for f in events.clues if f.category in _WAITING]
     reporters = {rank for rank, _ in waiting if rank is not None}
-    for _, finding in waiting:
-        if found := _NAMED_LATE.search(finding.text):
-            return late(int(found[1]), "high", reporters)
+    for _, clue in waiting:
+        if found := _NAMED_LATE.search(clue.text):
+            return late(int(found[1]), Confidence.HIGH, reporters)
     if inference := _different_collectives(waiting) or _uneven_batches(events, reporters):
         return inference
     enqueued = {int(found[1]): int(found[2]) for line in events.lines if (found := _ENQUEUED.search(line.text))}
     behind = [rank for rank, count in enqueued.items() if count < max(enqueued.values())] if len(enqueued) < 512 else []
     if timed_out and len(behind) == 1:
-        return late(behind[0], "high", reporters - set(behind))
+        return late(behind[0], Confidence.HIGH, reporters - set(behind))
     silent = _world(events) - reporters
     if not reporters or len(silent) != 1:
         return None
     rank = silent.pop()
     if timed_out:
-        return late(rank, "high", reporters)
+        return late(rank, Confidence.HIGH, reporters)
     launcher = events.launcher
     accounted = {death.pid for death in launcher.deaths} | {pid for _, _, pid in launcher.shut_down}
     if deaths and len(accounted) == len(reporters) and all(death.rank != rank for death in launcher.deaths):
-        return left_early(rank, None, "medium")
+        return left_early(rank, None, Confidence.MEDIUM)
     return None
 
 
-def late(rank: int, confidence: str, waiting: set[int]) -> Inference:
+def late(rank: int, confidence: Confidence, waiting: set[int]) -> Inference:
     others = number_ranges(waiting)
     summary = Text(
         f"Rank {rank} never joined a collective, and the others ({others}) timed out waiting for it.",
         f"Rank {rank} 始终没有参与集合通信，其余 rank（{others}）等待超时。",
     )
-    return Inference("collective_timeout", rank, confidence, summary)
+    return Inference(Cause.COLLECTIVE_TIMEOUT, rank, confidence, summary)
 
 
-def left_early(rank: int, steps: int | None, confidence: str, lines: tuple[Line, ...] = ()) -> Inference:
+def left_early(rank: int, steps: int | None, confidence: Confidence, lines: tuple[Line, ...] = ()) -> Inference:
     en, zh = (f" after {steps} batches", f"在 {steps} 个 batch 后") if steps is not None else ("", "")
     summary = Text(
         f"Rank {rank} finished{en} while the others still had work: the ranks' inputs are uneven.",
         f"Rank {rank} {zh}已结束，而其他 rank 仍在训练：各 rank 的输入数量不一致。",
     )
-    return Inference("collective_mismatch", rank, confidence, summary, lines)
+    return Inference(Cause.COLLECTIVE_MISMATCH, rank, confidence, summary, lines)
 
 
-def _different_collectives(waiting: list[tuple[int | None, Finding]]) -> Inference | None:
+def _different_collectives(waiting: list[tuple[int | None, Clue]]) -> Inference | None:
     by_sequence: dict[str, dict[str, dict[int, Line]]] = collections.defaultdict(dict)
-    for rank, finding in waiting:
-        if rank is not None and (found := _WORK.search(finding.text)):
-            by_sequence[found[1]].setdefault(found[2], {}).setdefault(rank, finding.line)
+    for rank, clue in waiting:
+        if rank is not None and (found := _WORK.search(clue.text)):
+            by_sequence[found[1]].setdefault(found[2], {}).setdefault(rank, clue.line)
     for operations in by_sequence.values():
         if len(operations) > 1 and not {"SEND", "RECV", "COALESCED"} & set(operations):
             groups = sorted(operations.items(), key=lambda item: len(item[1]))
@@ -106,7 +107,7 @@ def _different_collectives(waiting: list[tuple[int | None, Finding]]) -> Inferen
                 f"The ranks wait in different collectives ({listed}).", f"各 rank 在等待不同的集合通信（{listed}）。"
             )
             lines = tuple(next(iter(ranks.values())) for _, ranks in groups[:3])
-            return Inference("collective_mismatch", odd, "medium", summary, lines)
+            return Inference(Cause.COLLECTIVE_MISMATCH, odd, Confidence.MEDIUM, summary, lines)
     return None
 
 
@@ -121,14 +122,14 @@ def _uneven_batches(events: Events, reporters: set[int]) -> Inference | None:
             f"The ranks ran uneven numbers of batches ({listed}).", f"各 rank 的 batch 数不一致（{listed}）。"
         )
         return Inference(
-            "collective_mismatch", rank if tally[odd] == 1 else None, "medium", summary, (counts[rank][1],)
+            Cause.COLLECTIVE_MISMATCH, rank if tally[odd] == 1 else None, Confidence.MEDIUM, summary, (counts[rank][1],)
         )
     if len(counts) == 1 and reporters and not reporters & set(counts):
         ((rank, (count, line)),) = counts.items()
         if re.search(r"done|finish|complete|after", line.text) and not any(
             at for at in events.advances[-1:] if events.lines[at].number > line.number
         ):
-            return left_early(rank, count, "medium", (line,))
+            return left_early(rank, count, Confidence.MEDIUM, (line,))
     return None
 
 
@@ -151,4 +152,6 @@ def upper_ranks_died(events: Events, deaths: list[Death]) -> Inference | None:
         f"本地 rank {number_ranges(local)} 在同一秒内退出，而更小的 rank 没有："
         f"很可能是在 {local[0]} 张可见 GPU 上启动了 {local[-1] + 1} 个进程。",
     )
-    return Inference("gpu_count_mismatch", None, "medium", summary, tuple(death.line for death in listed[:2]))
+    return Inference(
+        Cause.GPU_COUNT_MISMATCH, None, Confidence.MEDIUM, summary, tuple(death.line for death in listed[:2])
+    )

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ...exporters.probe.health.stability import Health
 from ...exporters.progress import Progress
+from ...exporters.protocol.records import Step
+from ..model.cause import Confidence
 from ..text.formats import Text
 from .events import Events
 from .lines import Line
@@ -12,7 +14,7 @@ from .lines import Line
 
 class Trend(NamedTuple):
     lasting: bool  # a divergence by itself; otherwise only the explanation of a failure that follows
-    confidence: str
+    confidence: Confidence
     summary: Text
     lines: list[Line]
     nans: int  # printed losses in a row that are not finite
@@ -42,23 +44,23 @@ def find(events: Events) -> Trend | None:
         summary = Text("The loss became NaN or infinite and stayed so.", "损失变为 NaN 或无穷大且未恢复。")
         lasting = len(bad_losses) > 1
         shown = [line for line, _ in losses[-len(bad_losses) - 1 :][:2]] + bad_losses[1:][-1:]
-        return Trend(lasting, "high" if lasting else "medium", summary, shown, len(bad_losses))
+        return Trend(lasting, Confidence.HIGH if lasting else Confidence.MEDIUM, summary, shown, len(bad_losses))
     if len(zeros) > 1 and (len(bad_norms) > 1 or (len(zeros) > 2 and not norms and (before_zeros or 0) > 0.05)):
         summary = Text(
             "The weights are NaN: the loss is printed as 0 from here on, which is how Trainer shows it.",
             "权重已变为 NaN：此后损失一直显示为 0，这是 Trainer 发散后的表现。",
         )
-        return Trend(True, "high" if bad_norms else "medium", summary, [zeros[0], zeros[-1]], 0)
+        return Trend(True, Confidence.HIGH if bad_norms else Confidence.MEDIUM, summary, [zeros[0], zeros[-1]], 0)
     if bad_norms:
         summary = Text("The gradient norm became NaN or infinite.", "梯度范数变为 NaN 或无穷大。")
-        return Trend(len(bad_norms) >= 8, "medium", summary, bad_norms[:1] + bad_norms[1:][-1:], 0)
+        return Trend(len(bad_norms) >= 8, Confidence.MEDIUM, summary, bad_norms[:1] + bad_norms[1:][-1:], 0)
     health = Health()
     for index, (_, numbers) in enumerate(samples):
         health.add(index, 0.0, numbers.loss, numbers.grad_norm, skipped=False)
-    report = health.report()
-    if report.get("climb") or report.get("blown"):
+    report = health.annotate(Step())
+    if report.climb or report.blown:
         en, zh = ("gradient norm", "梯度范数") if norms else ("loss", "损失")
         summary = Text(f"The {en} was blowing up when the log ends.", f"日志结束前{zh}正在急剧上升。")
-        shown = [samples[report["safe"] or 0][0], *(line for line, _ in samples[-2:])]
-        return Trend(report["blown"] >= 3, "medium", summary, shown, 0)
+        shown = [samples[report.safe or 0][0], *(line for line, _ in samples[-2:])]
+        return Trend(report.blown >= 3, Confidence.MEDIUM, summary, shown, 0)
     return None

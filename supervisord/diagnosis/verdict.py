@@ -1,23 +1,34 @@
-"""Picking the root cause among a log's events: the first that is no knock-on and that training did not outlive."""
+"""Picking the root cause among a log's events.
+
+It is the earliest failure, leaving out those that only follow from another and those after which training went on.
+"""
 
 import bisect
 import dataclasses
 import signal
 from collections.abc import Sequence
 
+from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, Source, quote
 from ..text.formats import Text, join, number_ranges
 from . import appended_runs, catalog, explanations, lines, ranks, trends
-from .catalog import CAUSE, CONFIDENCES, KNOCK_ON, VAGUE, Signature
-from .events import Events, Finding, parse
+from .catalog import Role, Signature
+from .events import Clue, Events, parse
 from .explanations import cite, plain
 from .launchers import Death, signal_of
 
-_FROM_OUTSIDE = ("terminated", "sighup", "preempted")
-_NETWORK = ("collective_timeout", "comm_error", "rendezvous")
+_FROM_OUTSIDE = (Cause.TERMINATED, Cause.SIGHUP, Cause.PREEMPTED)
+_NETWORK = (Cause.COLLECTIVE_TIMEOUT, Cause.COMM_ERROR, Cause.RENDEZVOUS)
 # The whole job has these, whichever rank happened to say so first.
-_NO_RANK = (*_FROM_OUTSIDE, "divergence", "port_in_use", "gpu_count_mismatch", "rendezvous", "launch_config")
-_NAN_BRINGS = ("unknown", "cuda_error", "native_crash", "user_error", *_NETWORK)
+_NO_RANK = (
+    *_FROM_OUTSIDE,
+    Cause.DIVERGENCE,
+    Cause.PORT_IN_USE,
+    Cause.GPU_COUNT_MISMATCH,
+    Cause.RENDEZVOUS,
+    Cause.LAUNCH_CONFIG,
+)
+_NAN_BRINGS = (Cause.UNKNOWN, Cause.CUDA_ERROR, Cause.NATIVE_CRASH, Cause.USER_ERROR, *_NETWORK)
 
 
 def diagnose(
@@ -35,16 +46,16 @@ def diagnose(
     signatures = (*extra, *catalog.built_in())
     logs = [appended_runs.last_run(parse(lines.clean(source), signatures)) for source in sources]
     events = _merge(logs)
-    for finding in () if trust_clocks else events.findings:
-        finding.time = ()
-    live = [finding for log in logs for finding in log.findings if not _was_outlived(finding, log)]
+    for clue in () if trust_clocks else events.clues:
+        clue.time = ()
+    live = [clue for log in logs for clue in log.clues if not _was_outlived(clue, log)]
     case = _Case(events, live, exit_code)
     diagnosis = case.solve()
     trend = max(filter(None, map(trends.find, logs)), key=lambda trend: trend.lasting, default=None)
-    if trend and diagnosis.category != "divergence" and (trust_progress or trend.nans >= 5):
-        explains = _NAN_BRINGS if trend.nans or trend.lasting else ("unknown", "cuda_error", "comm_error")
+    if trend and diagnosis.category != Cause.DIVERGENCE and (trust_progress or trend.nans >= 5):
+        explains = _NAN_BRINGS if trend.nans or trend.lasting else (Cause.UNKNOWN, Cause.CUDA_ERROR, Cause.COMM_ERROR)
         if trend.lasting or (diagnosis.category in explains and case.has_failed):
-            diagnosis = plain("divergence", trend.confidence, trend.summary, evidence=cite(trend.lines))
+            diagnosis = plain(Cause.DIVERGENCE, trend.confidence, trend.summary, evidence=cite(trend.lines))
     return dataclasses.replace(diagnosis, knock_on=case.knock_on(diagnosis))
 
 
@@ -54,7 +65,7 @@ def _merge(logs: Sequence[Events]) -> Events:
     merged = Events(lines=[line for log in logs for line in log.lines])
     offset = 0
     for log in logs:
-        merged.findings += log.findings
+        merged.clues += log.clues
         merged.launcher.deaths += log.launcher.deaths
         merged.launcher.shut_down.update(log.launcher.shut_down)
         merged.advances += [offset + position for position in log.advances]
@@ -63,12 +74,12 @@ def _merge(logs: Sequence[Events]) -> Events:
     return merged
 
 
-def _was_outlived(finding: Finding, log: Events) -> bool:
-    later = len(log.advances) - bisect.bisect_right(log.advances, finding.position)
-    return later >= 3 or (bool(log.finishes) and log.finishes[-1] > finding.position and later > 0)
+def _was_outlived(clue: Clue, log: Events) -> bool:
+    later = len(log.advances) - bisect.bisect_right(log.advances, clue.position)
+    return later >= 3 or (bool(log.finishes) and log.finishes[-1] > clue.position and later > 0)
 
 
-def _before(one: Finding, other: Finding) -> bool:
+def _before(one: Clue, other: Clue) -> bool:
     if one.line.file == other.line.file:
         return one.position < other.position
     if one.time and other.time and one.time != other.time:
@@ -76,21 +87,21 @@ def _before(one: Finding, other: Finding) -> bool:
     return _distance(one) < _distance(other)
 
 
-def _distance(finding: Finding) -> int:
-    """How likely a finding is to be the effect of something in another node's log."""
-    return 2 if finding.category == "terminated" else int(finding.category in (*_NETWORK, "native_crash"))
+def _distance(clue: Clue) -> int:
+    """How likely a clue is to be the effect of something in another node's log."""
+    return 2 if clue.category == Cause.TERMINATED else int(clue.category in (*_NETWORK, Cause.NATIVE_CRASH))
 
 
-def _earliest(findings: Sequence[Finding]) -> Finding | None:
+def _earliest(clues: Sequence[Clue]) -> Clue | None:
     first = None
-    for finding in findings:
-        if first is None or _before(finding, first):
-            first = finding
+    for clue in clues:
+        if first is None or _before(clue, first):
+            first = clue
     return first
 
 
 class _Case:
-    def __init__(self, events: Events, live: list[Finding], exit_code: int | None) -> None:
+    def __init__(self, events: Events, live: list[Clue], exit_code: int | None) -> None:
         self._events, self._live, self._exit_code = events, live, exit_code
         self._deaths = events.launcher.own_deaths()
         deaths = events.launcher.deaths
@@ -99,9 +110,9 @@ class _Case:
             went_on = sum(position > deaths[-1].position for position in events.advances) >= 3
             if exit_code == 0 or (exit_code is None and went_on):
                 self._deaths = []
-        fatal = [finding for finding in live if finding.is_fatal]
+        fatal = [clue for clue in live if clue.is_fatal]
         if events.finishes and not self._deaths:  # a store or a socket that goes first at the end
-            fatal = [finding for finding in fatal if finding.role != KNOCK_ON]
+            fatal = [clue for clue in fatal if clue.role != Role.KNOCK_ON]
         # A wrapper such as `torchrun ... | tee log` hides the launcher's status.
         self.has_failed = bool(self._deaths or exit_code or (exit_code is None and fatal))
 
@@ -111,51 +122,57 @@ class _Case:
         root, signalled = self._root(), self._signalled()
         if signalled and (root is None or self._signal_explains(signalled, root)):
             return self._of_signal(signalled)
-        if root and root.role != KNOCK_ON:
-            return self._of_finding(root)
-        outlived = [f for f in self._events.findings if f.is_fatal and f.role != KNOCK_ON]
+        if root and root.role != Role.KNOCK_ON:
+            return self._of_clue(root)
+        outlived = [f for f in self._events.clues if f.is_fatal and f.role != Role.KNOCK_ON]
         if outlived and signal_of(self._exit_code) not in (signal.SIGKILL, signal.SIGTERM):
             # Standard output is buffered, so progress lines can land after the error that ended them.
             same = [f for f in outlived if f.category == outlived[-1].category]
-            return self._of_finding(same[0] if len(same) < 64 else same[-1], at_most="medium")
+            return self._of_clue(same[0] if len(same) < 64 else same[-1], limit=Confidence.MEDIUM)
         if root:
-            return self._of_finding(root)
+            return self._of_clue(root)
         return self._bare()
 
     def _without_failure(self) -> Diagnosis:
         events = self._events
         if self._exit_code == 0 or events.finishes:
-            return plain("success", "high" if self._exit_code == 0 else "medium")
-        raised = [f for f in events.findings if f.is_fatal and f.signature and f.role != KNOCK_ON]
-        if telling := _earliest([f for f in self._live if f.role == CAUSE]) or (raised[-1] if raised else None):
-            return self._of_finding(telling, at_most="medium" if telling in self._live else "low")
-        if ordinary := [finding for finding in events.findings if finding.is_fatal]:
-            return self._of_finding(ordinary[-1], at_most="low")
+            return plain(Cause.SUCCESS, Confidence.HIGH if self._exit_code == 0 else Confidence.MEDIUM)
+        raised = [f for f in events.clues if f.is_fatal and f.signature and f.role != Role.KNOCK_ON]
+        if telling := _earliest([f for f in self._live if f.role == Role.CAUSE]) or (raised[-1] if raised else None):
+            return self._of_clue(telling, limit=Confidence.MEDIUM if telling in self._live else Confidence.LOW)
+        if ordinary := [clue for clue in events.clues if clue.is_fatal]:
+            return self._of_clue(ordinary[-1], limit=Confidence.LOW)
         if events.advances:
             summary = Text(
                 "The log shows no failure, but no ending either: the job may still be running.",
                 "日志中没有失败，也没有结束标志：任务可能仍在运行。",
             )
-            return plain("success", "low", summary)
+            return plain(Cause.SUCCESS, Confidence.LOW, summary)
         return plain(
-            "unknown",
-            "low",
+            Cause.UNKNOWN,
+            Confidence.LOW,
             Text("The log shows neither training nor a failure.", "日志中既没有训练过程，也没有失败信息。"),
         )
 
-    def _root(self) -> Finding | None:
+    def _root(self) -> Clue | None:
         live = self._live
-        fatal = _earliest([f for f in live if f.role in (CAUSE, VAGUE) and f.is_fatal])
-        noted = [f for f in live if f.role == CAUSE and not f.is_fatal]
-        specific = [f for f in live if f.role == CAUSE and f.signature and f.category not in _FROM_OUTSIDE]
+        fatal = _earliest([f for f in live if f.role in (Role.CAUSE, Role.VAGUE) and f.is_fatal])
+        noted = [f for f in live if f.role == Role.CAUSE and not f.is_fatal]
+        specific = [f for f in live if f.role == Role.CAUSE and f.signature and f.category not in _FROM_OUTSIDE]
         if fatal is None:
-            return _earliest(noted) or _earliest([f for f in live if f.role == VAGUE]) or _earliest(live)
+            return _earliest(noted) or _earliest([f for f in live if f.role == Role.VAGUE]) or _earliest(live)
         # A scheduler says why it killed the job only after the job's own last words.
-        explained = {"killed": "host_oom", "terminated": "preempted", "comm_error": "host_oom"}.get(fatal.category)
+        explained = {
+            Cause.KILLED: Cause.HOST_OOM,
+            Cause.TERMINATED: Cause.PREEMPTED,
+            Cause.COMM_ERROR: Cause.HOST_OOM,
+        }.get(fatal.category)
         if explanation := _earliest([f for f in live if f.category == explained]):
             return explanation
-        if fatal.role == VAGUE:
-            ordinary = [f for f in live if not f.signature and fatal.category in (*_NETWORK, "native_crash", "unknown")]
+        if fatal.role == Role.VAGUE:
+            ordinary = [
+                f for f in live if not f.signature and fatal.category in (*_NETWORK, Cause.NATIVE_CRASH, Cause.UNKNOWN)
+            ]
             return (
                 _earliest([f for f in specific if f.category not in _NETWORK] + ordinary)
                 or _earliest(specific)
@@ -163,8 +180,10 @@ class _Case:
             )
         if fatal.category in _NETWORK:  # a fault that a line only mentions still comes first
             return _earliest([fatal, *(f for f in noted if f.category not in _NETWORK)])
-        if fatal.category == "terminated":  # a launcher's answer to a peer that vanished
-            lost = _earliest([f for f in live if f.role == KNOCK_ON and f.is_fatal and f.category == "comm_error"])
+        if fatal.category == Cause.TERMINATED:  # a launcher's answer to a peer that vanished
+            lost = _earliest(
+                [f for f in live if f.role == Role.KNOCK_ON and f.is_fatal and f.category == Cause.COMM_ERROR]
+            )
             if lost and lost.line.file == fatal.line.file and _before(lost, fatal):
                 return lost
         return fatal
@@ -176,16 +195,20 @@ class _Case:
         first_is_plain = bool(self._deaths) and not signal_of(self._deaths[0].code)
         return next((d for d in told if not (first_is_plain and signal_of(d.code) == signal.SIGTERM)), None)
 
-    def _signal_explains(self, death: Death, root: Finding) -> bool:
+    def _signal_explains(self, death: Death, root: Clue) -> bool:
         number = signal_of(death.code)
-        if root.category in ("host_oom", "preempted") or number == signal.SIGABRT:
+        if root.category in (Cause.HOST_OOM, Cause.PREEMPTED) or number == signal.SIGABRT:
             return False
         if root.category == explanations.category_of_signal(number):
             return death.rank is not None and root.rank is None and root.category not in _FROM_OUTSIDE
         if number == signal.SIGTERM and root.line.file != death.line.file:
             return False
         weak = not root.is_fatal and number == signal.SIGKILL
-        return root.role == KNOCK_ON or weak or (root.role == VAGUE and root.category in (*_NETWORK, "unknown"))
+        return (
+            root.role == Role.KNOCK_ON
+            or weak
+            or (root.role == Role.VAGUE and root.category in (*_NETWORK, Cause.UNKNOWN))
+        )
 
     def _of_signal(self, death: Death) -> Diagnosis:
         number = signal_of(death.code)
@@ -194,45 +217,45 @@ class _Case:
         rank = death.rank if len(alike) <= 2 else None
         return explanations.of_signal(number, rank, cite([death.line]), death.host)
 
-    def _of_finding(self, finding: Finding, at_most: str = "high") -> Diagnosis:
-        signature = finding.signature
-        confidence = signature.confidence if signature else "medium"
-        if finding.role != CAUSE or not finding.is_fatal:
-            at_most = min(at_most, "medium", key=CONFIDENCES.index)
-        if finding.category in ("collective_timeout", "comm_error"):
-            timed_out = finding.category == "collective_timeout"
-            unexplained = timed_out or finding.role == KNOCK_ON
+    def _of_clue(self, clue: Clue, limit: Confidence = Confidence.HIGH) -> Diagnosis:
+        signature = clue.signature
+        confidence = signature.confidence if signature else Confidence.MEDIUM
+        if clue.role != Role.CAUSE or not clue.is_fatal:
+            limit = limit.at_most(Confidence.MEDIUM)
+        if clue.category in (Cause.COLLECTIVE_TIMEOUT, Cause.COMM_ERROR):
+            timed_out = clue.category == Cause.COLLECTIVE_TIMEOUT
+            unexplained = timed_out or clue.role == Role.KNOCK_ON
             if unexplained and (inferred := ranks.about_waiting(self._events, self._deaths, timed_out)):
-                return self._of_inference(inferred, finding)
-            at_most = min(at_most, "medium", key=CONFIDENCES.index) if timed_out else at_most
-        rivals = {f.category for f in self._live if f.role == CAUSE and f.is_fatal and f.signature}
-        if rivals - {finding.category, *_NETWORK, *_FROM_OUTSIDE, "killed", "native_crash"}:
-            at_most = min(at_most, "medium", key=CONFIDENCES.index)
-        rank = self._rank(finding)
+                return self._of_inference(inferred, clue)
+            limit = limit.at_most(Confidence.MEDIUM) if timed_out else limit
+        rivals = {f.category for f in self._live if f.role == Role.CAUSE and f.is_fatal and f.signature}
+        if rivals - {clue.category, *_NETWORK, *_FROM_OUTSIDE, Cause.KILLED, Cause.NATIVE_CRASH}:
+            limit = limit.at_most(Confidence.MEDIUM)
+        rank = self._rank(clue)
         death = next((d for d in self._deaths if d.rank == rank and rank is not None), None)
         more = [death.line] if death else []
-        diagnosis = explanations.of_finding(finding, rank, min(confidence, at_most, key=CONFIDENCES.index), more)
-        origin = finding.line.origin
+        diagnosis = explanations.of_clue(clue, rank, confidence.at_most(limit), more)
+        origin = clue.line.origin
         host = death.host if death else None
         return dataclasses.replace(diagnosis, host=host or (origin if origin[:1].isalpha() else None))
 
-    def _of_inference(self, inferred: ranks.Inference, finding: Finding | None) -> Diagnosis:
-        evidence = cite([*inferred.lines, finding.line if finding else None])
+    def _of_inference(self, inferred: ranks.Inference, clue: Clue | None) -> Diagnosis:
+        evidence = cite([*inferred.lines, clue.line if clue else None])
         return plain(inferred.category, inferred.confidence, inferred.summary, rank=inferred.rank, evidence=evidence)
 
-    def _rank(self, finding: Finding) -> int | None:
-        category = finding.category
-        if category in _NO_RANK or category == "collective_timeout" or finding.role == KNOCK_ON:
+    def _rank(self, clue: Clue) -> int | None:
+        category = clue.category
+        if category in _NO_RANK or category == Cause.COLLECTIVE_TIMEOUT or clue.role == Role.KNOCK_ON:
             return None
-        alike = [f for f in self._live if f.category == category and f.role == finding.role]
+        alike = [f for f in self._live if f.category == category and f.role == clue.role]
         reporters = {ranks.rank_of(f, self._events) for f in alike} - {None}
         failed = {death.rank for death in self._deaths} - {None}
         if reporters:
             everyone = len(reporters) == 2 and reporters == {0, 1} and len(self._events.launcher.shut_down) < 2
             if len(reporters) > 2 or everyone:
                 return None
-            return next(r for f in (finding, *alike) if (r := ranks.rank_of(f, self._events)) is not None)
-        if len(failed) == 1 and category != "comm_error" and sum(f.is_exception for f in alike) <= 1:
+            return next(r for f in (clue, *alike) if (r := ranks.rank_of(f, self._events)) is not None)
+        if len(failed) == 1 and category != Cause.COMM_ERROR and sum(f.is_exception for f in alike) <= 1:
             return failed.pop()
         return None
 
@@ -246,7 +269,7 @@ class _Case:
         death = self._deaths[0] if self._deaths else None
         code, rank = (death.code, death.rank) if death else (self._exit_code, None)
         if death is None and code in (126, 127):
-            return plain("launch_config", "medium", evidence=cite(self._events.lines[-1:]))
+            return plain(Cause.LAUNCH_CONFIG, Confidence.MEDIUM, evidence=cite(self._events.lines[-1:]))
         en, zh = (
             ("The job exited", "任务退出") if rank is None else (f"Rank {rank} exited first", f"Rank {rank} 最先退出")
         )
@@ -254,10 +277,12 @@ class _Case:
             f"{en}, with status {code}, and the log does not say why.", f"{zh}，状态码 {code}，日志中没有原因。"
         )
         evidence = cite([death.line] if death else self._events.lines[-2:])
-        return plain("unknown", "low", summary, rank=rank, evidence=evidence, host=death.host if death else None)
+        return plain(
+            Cause.UNKNOWN, Confidence.LOW, summary, rank=rank, evidence=evidence, host=death.host if death else None
+        )
 
     def knock_on(self, diagnosis: Diagnosis) -> Text:
-        if diagnosis.category == "success":
+        if diagnosis.category == Cause.SUCCESS:
             return Text()
         victims = {ranks.rank_of(f, self._events) for f in self._live if f.category in _NETWORK}
         listed = number_ranges(rank for rank in victims if rank is not None and rank != diagnosis.rank)

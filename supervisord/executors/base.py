@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...exporters.protocol import layout
+from ...exporters.protocol import journal, layout, orders
+from ..model.checkpoint import Checkpoint
 from ..model.errors import UserError
+from ..model.job import JobSpec, Shell
 from ..model.plan import Plan
-from ..observe.saved_files import Checkpoint
-from ..settings.job_options import JobSpec, Shell
 from ..text.formats import Text
 
 T = TypeVar("T")
@@ -41,13 +41,13 @@ class Executor(abc.ABC):
 
     def stop(self, attempt: Path) -> None:
         """Called until the attempt has ended."""
-        if not layout.is_ordered_to_stop(str(attempt)):
-            layout.order_to_stop(str(attempt))
+        if not orders.is_ordered_to_stop(str(attempt)):
+            orders.order_to_stop(str(attempt))
 
     def abandon(self, attempt: Path) -> None:
         """The user vouches that what we cannot see is gone."""
         for spool in self.spools(attempt):
-            if self.is_out_of_sight(spool) and "exit" not in layout.read_journal(str(spool)):
+            if self.is_out_of_sight(spool) and "exit" not in journal.read(str(spool)):
                 layout.write_journal(str(spool), "exit", code=None, stopped=True)
 
     def is_out_of_sight(self, spool: Path) -> bool:

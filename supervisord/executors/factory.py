@@ -1,8 +1,8 @@
 """Which executor runs a job."""
 
 from ..home.paths import Home
+from ..model.job import JobSpec, Shell
 from ..settings.config import Config
-from ..settings.job_options import JobSpec, Shell
 from .base import Executor
 from .local import Local
 from .slurm.executor import Slurm

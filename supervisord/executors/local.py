@@ -10,9 +10,9 @@ from typing import Any
 
 from ...exporters.protocol import layout
 from ..home.paths import write_private
+from ..model.job import JobSpec, Shell
 from ..model.plan import Plan
 from ..runner import control
-from ..settings.job_options import JobSpec, Shell
 from ..text.formats import Text
 from . import runtime
 from .base import Executor

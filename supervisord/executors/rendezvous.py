@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from ...exporters.probe.process import arguments
+from ...exporters.protocol import arguments
 from ..model.errors import UserError
 from ..model.plan import TORCH_LAUNCHERS, position_of
 

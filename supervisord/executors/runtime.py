@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from ...exporters.probe import boot
+from ...exporters.probe import startup
 from ...exporters.protocol import layout
 from ..home.paths import write_private
 from ..runner import control
@@ -76,9 +76,9 @@ def prepare(folder: Path, launch: dict[str, Any], settings: dict[str, Any], edit
     if "node_env" in launch:
         (folder / layout.BUNDLE).write_bytes(bundle())
     (folder / layout.ORDERS).write_text("")
-    write_private(site / boot.SETTINGS, json.dumps(settings).encode())
+    write_private(site / startup.SETTINGS, json.dumps(settings).encode())
     if edits:
-        write_private(site / boot.ARGUMENT_EDITS, json.dumps(edits).encode())
+        write_private(site / startup.ARGUMENT_EDITS, json.dumps(edits).encode())
     write_private(folder / READY, json.dumps(launch).encode())
 
 

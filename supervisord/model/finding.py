@@ -1,16 +1,51 @@
 """Something worth saying about a running attempt."""
 
+import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..text.formats import Text
+from . import rendered
+
+
+class FindingKind(enum.StrEnum):
+    ADJUSTMENT_NOT_APPLIED = "adjustment_not_applied"
+    CHECKPOINT_NOT_SHARED = "checkpoint_not_shared"
+    DISK_RUNNING_OUT = "disk_running_out"
+    FILES_KEPT = "files_kept"
+    FILES_RUNNING_OUT = "files_running_out"
+    GPU_CROWDING = "gpu_crowding"
+    GRADIENT_OUTLIER = "gradient_outlier"
+    HOST_UNREACHABLE = "host_unreachable"
+    LEARNING_RATE_SCALED = "learning_rate_scaled"
+    LOSS_WORSE = "loss_worse"
+    MEMORY_RUNNING_OUT = "memory_running_out"
+    NCCL_SOCKET_FALLBACK = "nccl_socket_fallback"
+    NO_SET_EPOCH = "no_set_epoch"
+    PROBE_ABSENT = "probe_absent"
+    PROBE_FAULT = "probe_fault"
+    REPLICA_DRIFT = "replica_drift"
+    RESUME_UNPROVEN = "resume_unproven"
+    RUN_FAILED = "run_failed"
+    RUN_RUINED = "run_ruined"
+    SAME_DATA = "same_data"
+    SHM_RUNNING_OUT = "shm_running_out"
+    STALL = "stall"
+    STANDBY_UNAVAILABLE = "standby_unavailable"
+    STRAGGLER = "straggler"
+    TOO_MANY_RANKS = "too_many_ranks"
+    TRIAL_DIVERGED = "trial_diverged"
+    UNSTABLE_GRADIENTS = "unstable_gradients"
+    # What would have stopped the job, but for --alert-only
+    DIVERGENCE = "divergence"
+    LAUNCH_CONFIG = "launch_config"
 
 
 class Finding(NamedTuple):
     key: str  # each is reported once per attempt
-    kind: str
+    kind: FindingKind
     summary: Text
     rank: int | None = None
     alerts: bool = False
     evidence: Sequence[str] = ()
-    stacks: Sequence[dict[str, Any]] = ()
+    stacks: Sequence[rendered.StackGroup] = ()

@@ -1,30 +1,47 @@
 """A job's states, and every way from one to another."""
 
+import enum
+
 from .errors import UserError
 
-QUEUED, RUNNING, RESTARTING = "queued", "running", "restarting"
-SUCCEEDED, FAILED, CANCELLED = "succeeded", "failed", "cancelled"
-ENDED = (SUCCEEDED, FAILED, CANCELLED)
-STATES = (QUEUED, RUNNING, RESTARTING, *ENDED)
+
+class JobState(enum.StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    RESTARTING = "restarting"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Event(enum.StrEnum):
+    START = "start"
+    SUCCEED = "succeed"
+    FAIL = "fail"
+    CANCEL = "cancel"
+    RESTART = "restart"
+
+
+ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
 # While a job runs, `cancel` and `restart` only store the wish. Its state changes once its processes are gone.
 _NEXT = {
-    (QUEUED, "start"): RUNNING,
-    (QUEUED, "cancel"): CANCELLED,
-    (RUNNING, "succeed"): SUCCEEDED,
-    (RUNNING, "fail"): FAILED,
-    (RUNNING, "cancel"): CANCELLED,
-    (RUNNING, "restart"): RESTARTING,
-    (RESTARTING, "start"): RUNNING,
-    (RESTARTING, "cancel"): CANCELLED,
-    (RESTARTING, "restart"): RESTARTING,
-    (SUCCEEDED, "restart"): RESTARTING,
-    (FAILED, "restart"): RESTARTING,
-    (CANCELLED, "restart"): RESTARTING,
+    (JobState.QUEUED, Event.START): JobState.RUNNING,
+    (JobState.QUEUED, Event.CANCEL): JobState.CANCELLED,
+    (JobState.RUNNING, Event.SUCCEED): JobState.SUCCEEDED,
+    (JobState.RUNNING, Event.FAIL): JobState.FAILED,
+    (JobState.RUNNING, Event.CANCEL): JobState.CANCELLED,
+    (JobState.RUNNING, Event.RESTART): JobState.RESTARTING,
+    (JobState.RESTARTING, Event.START): JobState.RUNNING,
+    (JobState.RESTARTING, Event.CANCEL): JobState.CANCELLED,
+    (JobState.RESTARTING, Event.RESTART): JobState.RESTARTING,
+    (JobState.SUCCEEDED, Event.RESTART): JobState.RESTARTING,
+    (JobState.FAILED, Event.RESTART): JobState.RESTARTING,
+    (JobState.CANCELLED, Event.RESTART): JobState.RESTARTING,
 }
 
 
-def after(state: str, event: str) -> str:
+def after(state: JobState, event: Event) -> JobState:
     if (state, event) not in _NEXT:
         raise UserError(f"Cannot {event} a job whose state is {state}.")
     return _NEXT[state, event]

@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from ...exporters.probe.process.arguments import merge, substitute
+from ...exporters.protocol.arguments import merge, substitute
+from ...exporters.protocol.orders import ArgumentEdit, ArgumentEdits
 from ...exporters.protocol.runs import program_of
-from ..observe.saved_files import Checkpoint
+from .checkpoint import Checkpoint
 
 TORCH_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
@@ -54,6 +54,11 @@ class Plan(RunPlan):
     by_hand: bool = False
     avoided: list[str] = field(default_factory=list)  # nodes that failed, and may be repaired
 
+    @property
+    def tells_script(self) -> bool:
+        """Which checkpoint to load. Otherwise the script finds its own, or there is none."""
+        return bool(self.resume_arguments or self.resume_in_framework)
+
     def carried_over(self) -> "Plan":
         return dataclasses.replace(
             self,
@@ -75,15 +80,6 @@ class Plan(RunPlan):
         front = plans.pop(run, RunPlan(run))
         return dataclasses.replace(self, other_runs=list(plans.values()), **{n: getattr(front, n) for n in names})
 
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Plan":
-        checkpoint = values.get("checkpoint")
-        others = [RunPlan(**other) for other in values.get("other_runs", ())]
-        return cls(**{**values, "checkpoint": checkpoint and Checkpoint.from_json(checkpoint), "other_runs": others})
-
 
 def position_of(command: Sequence[str], names: Sequence[str]) -> int | None:
     return next((i for i, word in enumerate(command) if os.path.basename(word) in names), None)
@@ -95,10 +91,10 @@ def reaches_script(command: Sequence[str], script: str | None) -> bool:
     return bool(script) or not is_inline
 
 
-def render(command: Sequence[str], plan: Plan, copies: Copies) -> tuple[list[str], dict[str, list[dict[str, Any]]]]:
+def render(command: Sequence[str], plan: Plan, copies: Copies) -> tuple[list[str], ArgumentEdits]:
     """The command to run, and by script the edits that only the probe can make, inside a wrapper."""
     words = list(command)
-    edits: dict[str, list[dict[str, Any]]] = {}
+    edits: ArgumentEdits = {}
     is_wrapped = os.path.basename(words[0]) in _SHELLS or words[0].endswith(".sh") or plan.is_one_of_several
     for each in (plan, *plan.other_runs):
         arguments = [*each.script_arguments, *(plan.resume_arguments if each is plan else ())]
@@ -107,13 +103,12 @@ def render(command: Sequence[str], plan: Plan, copies: Copies) -> tuple[list[str
         if position is not None:
             words[position + 1 :] = merge(substitute(words[position + 1 :], replace), arguments)
         elif arguments or replace:
-            edit = {"program": each.run and program_of(each.run), "arguments": arguments, "replace": replace}
-            edits.setdefault(script, []).append({**edit, "front": False})
+            edits.setdefault(script, []).append(ArgumentEdit(each.run and program_of(each.run), arguments, replace))
     if plan.launcher_arguments:
         position = position_of(words, TORCH_LAUNCHERS)
         if position is None:
             for name in TORCH_LAUNCHERS:
-                edits[name] = [{"program": None, "arguments": plan.launcher_arguments, "replace": {}, "front": True}]
+                edits[name] = [ArgumentEdit(None, plan.launcher_arguments, front=True)]
         else:
             end = next((i for i in range(position + 1, len(words)) if words[i].endswith(".py")), len(words))
             words[position + 1 : end] = merge(words[position + 1 : end], plan.launcher_arguments, front=True)

@@ -3,11 +3,13 @@
 import enum
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
+from ...exporters.protocol.records import Worse
 from ...exporters.protocol.runs import Fingerprint, Proof, position_of, program_of
+
+Point = tuple[int, float | None, float | None]  # step, loss, gradient norm
 
 
 class RunState(enum.StrEnum):
@@ -15,17 +17,6 @@ class RunState(enum.StrEnum):
     UNFINISHED = "unfinished"  # it is training, or was killed
     FINISHED = "finished"
     FAILED = "failed"
-
-
-class Worse(NamedTuple):
-    """A loss that has lost much of what it had gained."""
-
-    since: int
-    best: float
-    peak: float
-    level: float
-    is_ruined: bool  # it has not come back
-    is_severe: bool  # no new stage or harder lesson explains it
 
 
 @dataclass(frozen=True)
@@ -70,11 +61,6 @@ class Run:
         return (words if len(words) <= 100 else f"{words[:40]} ... {words[-55:]}") + f", model {position + 1}" * (
             position > 0 or self.is_trial
         )
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Run":
-        worse, proof = values["worse"] and Worse(*values["worse"]), values["proof"] and Proof(values["proof"])
-        return cls(**{**values, "state": RunState(values["state"]), "worse": worse, "proof": proof})
 
 
 def stages(runs: Sequence[Run], run_id: str) -> list[str]:

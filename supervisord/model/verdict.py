@@ -1,10 +1,12 @@
 """What a diagnosis is made of."""
 
+import enum
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..text.formats import Text, printable
 from ..text.masking import mask
+from .cause import Cause, Confidence
 
 
 class Source(NamedTuple):
@@ -25,10 +27,36 @@ def quote(file: str, line: int | None, text: str) -> Evidence:
     return Evidence(printable(file), line, printable(mask(text.strip()))[:500])
 
 
+class MemoryPressure(enum.StrEnum):
+    """What the numbers of a GPU OOM show."""
+
+    STRANGER = "stranger"  # other processes hold the device
+    FRAGMENTED = "fragmented"
+    ONE_TENSOR = "one tensor"
+    FULL = "full"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a remedy needs to know beyond the cause."""
+
+    run: str | None = None  # that failed, where it is not the newest
+    status_lost: bool = False
+    memory: MemoryPressure | None = None
+    # Of a divergence
+    bad_step: int | None = None  # the first that was not finite
+    sudden: bool = False  # with no climb before it
+    outlier: bool = False  # one rank's own gradient was far above the others'
+    # From Slurm
+    by_slurm: bool = False
+    time_limit: bool = False
+    failed_nodes: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Diagnosis:
-    category: str
-    confidence: str
+    category: Cause
+    confidence: Confidence
     summary: Text
     rank: int | None = None
     advice: tuple[Text, ...] = ()
@@ -36,17 +64,4 @@ class Diagnosis:
     knock_on: Text = field(default_factory=Text)
     host: str | None = None
     signature: str | None = None
-    facts: dict[str, Any] = field(default_factory=dict)  # what a remedy needs to know
-
-    def to_json(self, language: str) -> dict[str, Any]:
-        return {
-            "category": self.category,
-            "rank": self.rank,
-            "confidence": self.confidence,
-            "summary": self.summary.get(language),
-            "advice": [advice.get(language) for advice in self.advice],
-            "evidence": [evidence._asdict() for evidence in self.evidence],
-            "knock_on": self.knock_on.get(language) or None,
-            "host": self.host,
-            "signature": self.signature,
-        }
+    facts: Facts = field(default_factory=Facts)

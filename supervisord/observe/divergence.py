@@ -17,7 +17,7 @@ class Divergence:
 
 def _of(rank: Rank, certain: bool) -> Divergence:
     last = rank.last
-    return Divergence(rank, certain, last.get("bad_since"), last.get("sudden", False))
+    return Divergence(rank, certain, last.bad_since, last.sudden)
 
 
 def while_running(seen: Observation) -> Divergence | None:
@@ -32,22 +32,22 @@ def at_exit(seen: Observation, failed: bool) -> Divergence | None:
         return found
     for rank in seen.stepping:
         last = rank.last
-        if last.get("poisoned") or (rank.last_finite and last.get("bad", 0) >= (3 if failed else 10)):
+        if last.poisoned or (rank.last_finite and last.bad >= (3 if failed else 10)):
             return _of(rank, certain=True)
     if not failed:
         return None
-    ran_away = any(rank.last.get("blown", 0) >= 2 and rank.last.get("climb") for rank in seen.stepping)
+    ran_away = any(rank.last.blown >= 2 and rank.last.climb for rank in seen.stepping)
     for rank in seen.stepping:
-        if rank.exit and rank.exit.get("bad_loss"):
-            return Divergence(rank, ran_away, rank.last["step"] + 1, not rank.last.get("climb"))
-    return next((_of(r, ran_away) for r in seen.stepping if any(map(r.last.get, ("bad", "climb", "blown")))), None)
+        if rank.exit and rank.exit.bad_loss:
+            return Divergence(rank, ran_away, (rank.last.step or 0) + 1, not rank.last.climb)
+    return next((_of(r, ran_away) for r in seen.stepping if r.last.bad or r.last.climb or r.last.blown), None)
 
 
 def last_safe(seen: Observation) -> tuple[float, float]:
     """The step and the time up to which every rank's weights were sound."""
     ranks = seen.stepping
-    steps = [-1 if rank.last["safe"] is None else rank.last["safe"] for rank in ranks]
-    times = [rank.last["safe_time"] or rank.since for rank in ranks]
+    steps = [-1 if rank.last.safe is None else rank.last.safe for rank in ranks]
+    times = [rank.last.safe_time or rank.since for rank in ranks]
     # The gradients of a ruined model can be calm.
-    steps += [worse["since"] - 1 for rank in ranks if (worse := rank.last.get("worse")) and worse["is_severe"]]
+    steps += [worse.since - 1 for rank in ranks if (worse := rank.last.worse) and worse.is_severe]
     return min(steps, default=-1), min(times, default=0.0) if len(steps) == len(ranks) else 0.0

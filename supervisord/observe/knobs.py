@@ -1,13 +1,13 @@
 """Finding a setting where people keep it: arguments, configuration files, variables or the script's defaults."""
 
-import dataclasses
+import enum
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import yaml
 
-from ...exporters.probe.process import arguments
+from ...exporters.protocol import arguments
 from ..model.plan import Plan
 
 MICRO_BATCH = (
@@ -31,10 +31,18 @@ LEARNING_RATE = ("lr", "learning_rate", "base_lr", "max_lr", "blr")
 _NOT_TRAINING = ("eval", "val", "test")
 
 
+class KnobPlace(enum.Enum):
+    FLAG = enum.auto()
+    OVERRIDE = enum.auto()  # as Hydra takes them
+    VARIABLE = enum.auto()
+    FILE = enum.auto()
+    TRAINER = enum.auto()  # a TrainingArguments in the script
+
+
 class Knob(NamedTuple):
     name: str  # as spelt
     value: float
-    place: str  # "flag", "override" (Hydra), "env", "file" or "trainer"
+    place: KnobPlace
     file: str = ""
 
     def label(self) -> str:
@@ -64,32 +72,29 @@ def scalars(text: str) -> Iterator[tuple[str, yaml.ScalarNode]]:
             yield name, node
 
 
-def edit_document(text: str, values: Mapping[str, float]) -> str:
-    """The document with new values, and everything else, comments included, as it was."""
-    spans = {
-        (n.end_mark.index - len(n.value), n.end_mark.index): values[key] for key, n in scalars(text) if key in values
-    }
-    for (start, end), value in sorted(spans.items(), reverse=True):
-        text = f"{text[:start]}{value}{text[end:]}"
-    return text
-
-
 def collect(
     words: Sequence[str], documents: Mapping[str, str], env: Mapping[str, str], defaults: Mapping[str, int], plan: Plan
 ) -> list[list[Knob]]:
     """Every number that is set, as the last attempt had it: arguments and files, then defaults, then variables."""
     flags = {a.name: a.value for a in arguments.parse(arguments.merge(words, plan.script_arguments))}
-    given: list[tuple[str, object, str, str]] = [
-        (name, value, "flag" if name.startswith("-") else "override", "") for name, value in flags.items()
+    given: list[tuple[str, object, KnobPlace, str]] = [
+        (name, value, KnobPlace.FLAG if name.startswith("-") else KnobPlace.OVERRIDE, "")
+        for name, value in flags.items()
     ]
     for file, text in documents.items():
         edits = plan.config_edits.get(file, {})
-        given += [(key, edits.get(key, node.value), "file", file) for key, node in scalars(text)]
+        given += [(key, edits.get(key, node.value), KnobPlace.FILE, file) for key, node in scalars(text)]
     written = [Knob(n, number, place, file) for n, value, place, file in given if (number := _number(value))]
-    variables = [Knob(n, number, "env") for n, value in {**env, **plan.env}.items() if (number := _number(value))]
+    variables = [
+        Knob(n, number, KnobPlace.VARIABLE) for n, value in {**env, **plan.env}.items() if (number := _number(value))
+    ]
     return [
         written,
-        [Knob(n, value, "flag" if n[0] == "-" else "trainer") for n, value in defaults.items() if value],
+        [
+            Knob(n, value, KnobPlace.FLAG if n[0] == "-" else KnobPlace.TRAINER)
+            for n, value in defaults.items()
+            if value
+        ],
         variables,
     ]
 
@@ -115,19 +120,3 @@ def find(tiers: Sequence[Sequence[Knob]], names: Sequence[str], own_name: str | 
 
 def find_in_words(words: Sequence[str], names: Sequence[str]) -> list[Knob]:
     return find(collect(words, {}, {}, {}, Plan()), names)
-
-
-def turn(plan: Plan, knobs: Sequence[Knob], value: float) -> Plan:
-    for knob in knobs:
-        if knob.place == "file":
-            edits = {**plan.config_edits.get(knob.file, {}), knob.name: value}
-            plan = dataclasses.replace(plan, config_edits={**plan.config_edits, knob.file: edits})
-        elif knob.place == "trainer":
-            values = {**plan.trainer_arguments, arguments.key(knob.name): value}
-            plan = dataclasses.replace(plan, trainer_arguments=values)
-        elif knob.place == "env":
-            plan = dataclasses.replace(plan, env={**plan.env, knob.name: str(value)})
-        else:
-            words = [knob.name, str(value)] if knob.place == "flag" else [f"{knob.name}={value}"]
-            plan = dataclasses.replace(plan, script_arguments=arguments.merge(plan.script_arguments, words))
-    return plan

@@ -2,16 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
-from .series import Climb, Samples, Times
-
-Record = dict[str, Any]
-_PEAK_SECONDS, _PEAK_BUCKETS = 10, 7  # a maximum over the last 60 to 70 seconds
-_LASTING = (
-    *("loss", "lr", "seconds", "grad_norm", "local_grad_norm", "layers", "allocated", "reserved"),
-    *("loss_scale", "skipped_steps", "nonfinite_steps"),
-)
+from ...exporters.protocol.records import Epoch, Hello, RankDevice, RankExit, Step
+from .series import Climb, Peak, Samples, Times
 
 
 @dataclass
@@ -19,63 +12,72 @@ class Rank:
     number: int
     pid: int | None  # None for the stand-in that progress lines feed
     since: float
-    hello: Record = field(default_factory=dict)
-    device: Record = field(default_factory=dict)
-    exit: Record | None = None
+    hello: Hello = field(default_factory=Hello)  # empty until it has come
+    device: RankDevice | None = None
+    exit: RankExit | None = None
     skipped_resume: bool = False  # it began to train without reading its checkpoint
-    first: Record = field(default_factory=dict)  # step records
-    last: Record = field(default_factory=dict)
-    last_calm: Record = field(default_factory=dict)
-    last_finite: Record = field(default_factory=dict)
-    values: Record = field(default_factory=dict)  # the newest of each, as some come only on sampled steps
+    epochs: list[Epoch] = field(default_factory=list)
+    # Its steps. The first three are empty until `has_stepped`.
+    has_stepped: bool = False
+    first: Step = field(default_factory=Step)
+    last: Step = field(default_factory=Step)
+    newest: Step = field(default_factory=Step)  # of each number, as some come only on sampled steps
+    last_calm: Step | None = None
+    last_finite: Step | None = None
+    first_bad_loss: Step | None = None
     times: Times = field(default_factory=Times)
     climb: Climb = field(default_factory=Climb)
     own_norms: Samples = field(default_factory=Samples)
     weights: Samples = field(default_factory=Samples)
-    epochs: list[Record] = field(default_factory=list)
-    first_bad_loss: Record | None = None
-    _waited: float = 0.0
-    _spent: float = 0.0
-    _peaks: dict[int, dict[str, float]] = field(default_factory=dict)
+    peak_loss: Peak = field(default_factory=Peak)
+    peak_norm: Peak = field(default_factory=Peak)
+    peak_seconds: Peak = field(default_factory=Peak)
+
+    @property
+    def host(self) -> str:
+        return self.hello.host
 
     def for_next_run(self, time: float) -> "Rank":
         """The same process, with none of the last model's history."""
         return Rank(self.number, self.pid, time, self.hello, self.device, self.exit, times=self.times)
 
-    def add_step(self, record: Record) -> None:
-        self.first, self.last = self.first or record, record
-        if "excursion" not in record:
+    def add_step(self, record: Step) -> None:
+        self.first, self.last, self.has_stepped = self.first if self.has_stepped else record, record, True
+        if record.is_calm:
             self.last_calm = record
-        if "bad" not in record:
+        if not record.bad:
             self.last_finite = record
-        elif not self.first_bad_loss and not math.isfinite(record.get("loss", 0)):
+        elif not self.first_bad_loss and not math.isfinite(record.loss or 0):
             self.first_bad_loss = record
         self.times.add(record)
         self.climb.add(record)
-        if "local_grad_norm" in record and "skipped" not in record:
-            self.own_norms.add(record["step"], record["local_grad_norm"], most=24)
-        if "weights" in record:
-            self.weights.add(record["step"], record["weights"])
-        for name in _LASTING:
-            if name in record:
-                self.note(name, record[name], record["time"])
-        if "data_seconds" in record or ("seconds" in record and self._waited):
-            self._waited = 0.9 * self._waited + record.get("data_seconds", 0.0)
-            self._spent = 0.9 * self._spent + record["seconds"]
-            self.values["data_wait"] = min(self._waited / self._spent, 1.0)
-        if record.get("type") == "step":
-            self.values.setdefault("skipped_steps", 0)
-            self.values.setdefault("nonfinite_steps", 0)
+        if record.local_grad_norm is not None and not record.skipped:
+            self.own_norms.add(record.step or 0, record.local_grad_norm, most=24)
+        if record.weights is not None:
+            self.weights.add(record.step or 0, record.weights)
+        self._note_newest(record)
 
-    def note(self, name: str, value: Any, time: float) -> None:
-        self.values[name] = value
-        if name in ("loss", "grad_norm", "seconds") and not math.isnan(value):
-            bucket = int(time // _PEAK_SECONDS)
-            if bucket not in self._peaks:
-                self._peaks = {**{b: p for b, p in self._peaks.items() if b > bucket - _PEAK_BUCKETS}, bucket: {}}
-            self._peaks[bucket][name] = max(value, self._peaks[bucket].get(name, value))
+    def _note_newest(self, record: Step) -> None:
+        newest = self.newest
+        if record.loss is not None:
+            newest.loss = record.loss
+            self.peak_loss.add(record.loss, record.time)
+        if record.seconds is not None:
+            newest.seconds = record.seconds
+            self.peak_seconds.add(record.seconds, record.time)
+        if record.grad_norm is not None:
+            self.add_norm(record.grad_norm, record.time)
+        if record.local_grad_norm is not None:
+            newest.local_grad_norm = record.local_grad_norm
+        if record.lr is not None:
+            newest.lr = record.lr
+        if record.loss_scale is not None:
+            newest.loss_scale = record.loss_scale
+        if record.layers is not None:
+            newest.layers = record.layers
+        if record.allocated is not None:
+            newest.allocated, newest.reserved = record.allocated, record.reserved
 
-    def peak(self, name: str, now: float) -> float | None:
-        oldest = now // _PEAK_SECONDS - _PEAK_BUCKETS
-        recent = [peaks[name] for bucket, peaks in list(self._peaks.items()) if bucket > oldest and name in peaks]
-        return max(recent) if recent else self.values.get(name)
+    def add_norm(self, norm: float, time: float) -> None:
+        self.newest.grad_norm = norm
+        self.peak_norm.add(norm, time)

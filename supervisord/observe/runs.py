@@ -5,24 +5,22 @@ import dataclasses
 import itertools
 from dataclasses import dataclass, field
 
-from ...exporters.protocol import runs as protocol
-from ...exporters.protocol.runs import FileWritten, Proof, ResumeChecked, RunEnded, RunResumed, RunSeen
-from ..model.run import Run, RunState, Worse
-from .rank import Record
+from ...exporters.protocol.records import FileWritten, ResumeChecked, RunEnded, RunResumed, RunSeen, Step
+from ...exporters.protocol.runs import Proof, program_of
+from ..model.run import Point, Run, RunState
 from .shell_scripts import Command
 
-Point = tuple[int, float | None, float | None]  # step, loss, gradient norm
 MOST_RUNS, _MOST_CURVES, _MOST_FILES = 200, 24, 20_000
 _POISONED_STEPS = 5  # in a row whose non-finite gradients reached the weights
 _BAD_STEPS = 50  # in a row with a non-finite loss or norm, even if each was skipped
 _BLOWN_STEPS = 20
 
 
-def has_diverged(last: Record, was_finite: bool, is_from_probe: bool = True) -> bool:
+def has_diverged(last: Step, was_finite: bool, is_from_probe: bool = True) -> bool:
     """Only what no healthy job does. Progress lines and skipped steps count only after a finite start."""
-    poisoned = last.get("poisoned", 0) >= _POISONED_STEPS and (was_finite or is_from_probe)
-    blown = last.get("blown", 0) >= _BLOWN_STEPS or last.get("wrecked")
-    return bool(poisoned or blown or (was_finite and last.get("bad", 0) >= _BAD_STEPS))
+    poisoned = last.poisoned >= _POISONED_STEPS and (was_finite or is_from_probe)
+    blown = last.blown >= _BLOWN_STEPS or last.wrecked
+    return bool(poisoned or blown or (was_finite and last.bad >= _BAD_STEPS))
 
 
 class Curve:
@@ -31,13 +29,13 @@ class Curve:
     def __init__(self) -> None:
         self._points: list[Point] = []
 
-    def add(self, record: Record) -> None:
-        if record["step"] is not None and record.get("bad", 0) < 5:
+    def add(self, record: Step) -> None:
+        if record.step is not None and record.bad < 5:
             if len(self._points) >= 900:
                 older = sorted(self._points[:-200], key=lambda point: -point[0])
                 stride = 1 << ((older[0][0] - older[-1][0]) // 500).bit_length()
                 self._points[:-200] = reversed({point[0] // stride: point for point in older}.values())
-            self._points.append((record["step"], record.get("loss"), record.get("grad_norm")))
+            self._points.append((record.step, record.loss, record.grad_norm))
 
     def points(self) -> list[Point]:
         return sorted(self._points, key=lambda point: point[0])
@@ -48,8 +46,8 @@ class _Entry:
     seen: RunSeen
     started: float
     state: RunState = RunState.PREPARED
-    first: Record = field(default_factory=dict)  # step records
-    last: Record = field(default_factory=dict)
+    first: Step | None = None
+    last: Step = field(default_factory=Step)  # empty until the first
     curve: Curve | None = field(default_factory=Curve)
 
 
@@ -61,8 +59,7 @@ class RunLog:
         self._entries: dict[str, _Entry] = {}  # in the order in which they began
         self._repeated: dict[str, bool] = {}
 
-    def add(self, fields: Record) -> None:
-        record = protocol.parse(fields)
+    def add(self, record: RunSeen | RunEnded | RunResumed | ResumeChecked | FileWritten) -> None:
         if isinstance(record, FileWritten):
             if len(self.written) < _MOST_FILES:
                 self.written[record.path] = record.is_data
@@ -73,55 +70,55 @@ class RunLog:
                 record.proof if is_news and not (known and known.is_refusal) else known or record.proof
             )
         elif isinstance(record, RunSeen):
-            self._see(record, fields["time"], fields["rank"])
+            self._see(record)
         elif entry := self._entries.get(record.run):
-            self._change(entry, record, fields["time"])
+            self._change(entry, record)
 
-    def _see(self, seen: RunSeen, time: float, rank: int | None) -> None:
-        program = protocol.program_of(seen.run)
+    def _see(self, seen: RunSeen) -> None:
+        program = program_of(seen.run)
         first = self._entries.get(f"{program}/0")
         if seen.has_stepped and first and first.state == RunState.PREPARED:
             del self._entries[first.seen.run]
-        entry = self._entries.setdefault(seen.run, _Entry(seen, time))
+        entry = self._entries.setdefault(seen.run, _Entry(seen, seen.time))
         if seen.has_stepped:
             # A retry within the attempt begins from other weights than the run did.
-            entry.seen = entry.seen if rank else seen._replace(origin=entry.seen.origin or seen.origin)
-            entry.seen = entry.seen if entry.seen.has_stepped else seen._replace(origin=None)
+            entry.seen = entry.seen if seen.rank else dataclasses.replace(seen, origin=entry.seen.origin or seen.origin)
+            entry.seen = entry.seen if entry.seen.has_stepped else dataclasses.replace(seen, origin=None)
             entry.state = RunState.UNFINISHED
         for older in list(self._entries.values())[-_MOST_CURVES - 1 : -_MOST_CURVES]:
             older.curve = None
         if len(self._entries) > MOST_RUNS:
             del self._entries[next(iter(self._entries))]
 
-    def _change(self, entry: _Entry, record: RunEnded | RunResumed, time: float) -> None:
+    def _change(self, entry: _Entry, record: RunEnded | RunResumed) -> None:
         if isinstance(record, RunEnded):
             entry.state = RunState.FAILED if record.has_failed or entry.state == RunState.FAILED else RunState.FINISHED
-            if record.last.get("step", -1) > entry.last.get("step", -1):
-                entry.last = {**record.last, "time": time}
+            if (record.last.step or 0) > (entry.last.step or 0):
+                entry.last = record.last.stamp(record.rank, record.pid, record.time)
             return
-        entry.state, program = RunState.UNFINISHED, protocol.program_of(record.run)
-        for run in [run for run in self._entries if protocol.program_of(run) == program]:
-            if protocol.position_of(run) > protocol.position_of(record.run):
+        entry.state, program = RunState.UNFINISHED, program_of(record.run)
+        for run in [run for run in self._entries if program_of(run) == program]:
+            if position_of(run) > position_of(record.run):
                 del self._entries[run]
 
-    def add_step(self, record: Record) -> None:
-        if entry := self._entries.get(record["run"]):
+    def add_step(self, record: Step) -> None:
+        if entry := self._entries.get(record.run or ""):
             entry.first = entry.first or record
-            if record["time"] >= entry.last.get("time", 0):
+            if record.time >= entry.last.time:
                 entry.last = record
-            if record["rank"] == 0 and entry.curve:
+            if record.rank == 0 and entry.curve:
                 entry.curve.add(record)
 
     def curves(self) -> dict[str | None, list[Point]]:
         return {run: entry.curve.points() for run, entry in list(self._entries.items()) if entry.curve and entry.first}
 
-    def last_step_of(self, run: str) -> Record:
-        return entry.last if (entry := self._entries.get(run)) else {}
+    def last_step_of(self, run: str) -> Step:
+        return entry.last if (entry := self._entries.get(run)) else Step()
 
     def all(self) -> list[Run]:
         entries = list(self._entries.values())
-        trials = {protocol.program_of(entry.seen.run) for entry in entries if entry.seen.is_trial}
-        ends = [entry.last.get("time", entry.started) if entry.first else 0.0 for entry in entries]
+        trials = {program_of(entry.seen.run) for entry in entries if entry.seen.is_trial}
+        ends = [entry.last.time if entry.first else 0.0 for entry in entries]
         # Ranks do not end a run at quite the same time.
         earlier_ends = itertools.accumulate(ends, max, initial=0.0)
         overlaps = [
@@ -129,8 +126,8 @@ class RunLog:
         ]
         programs = collections.defaultdict(set)
         for entry in entries:
-            programs[entry.seen.script].add(protocol.program_of(entry.seen.run))
-        is_concurrent = any(overlaps) and len({protocol.program_of(entry.seen.run) for entry in entries}) > 1
+            programs[entry.seen.script].add(program_of(entry.seen.run))
+        is_concurrent = any(overlaps) and len({program_of(entry.seen.run) for entry in entries}) > 1
         return [
             dataclasses.replace(run, is_trial=run.program in trials, is_concurrent=is_concurrent)
             for run in (self._as_run(entry, has_twin=len(programs[entry.seen.script]) > 1) for entry in entries)
@@ -154,11 +151,11 @@ class RunLog:
             lr=seen.lr,
             origin=seen.origin,
             place=seen.place,
-            first_step=first.get("step"),
-            last_step=last.get("step"),
-            seconds=last.get("time", 0.0) - first.get("time", 0.0),
-            first_loss=None if "bad" in first else first.get("loss"),
-            has_diverged=has_diverged(last, "bad" not in first) or (is_over and bool(last.get("poisoned"))),
-            worse=Worse(**last["worse"]) if "worse" in last else None,
+            first_step=first.step,
+            last_step=last.step,
+            seconds=last.time - first.time,
+            first_loss=None if first.bad else first.loss,
+            has_diverged=has_diverged(last, not first.bad) or (is_over and bool(last.poisoned)),
+            worse=last.worse,
             proof=self.proofs.get(seen.run),
         )

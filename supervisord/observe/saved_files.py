@@ -1,202 +1,152 @@
 """The checkpoints that an attempt wrote, from the probe's records of single files."""
 
-from __future__ import annotations
-
 import collections
+import copy
 import dataclasses
 import fnmatch
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
+from ...exporters.protocol.checkpoints import FileKind
+from ...exporters.protocol.records import FileRecord, Removed, Renamed, Saved, Saving
 from ...exporters.protocol.runs import Save
-
-if TYPE_CHECKING:
-    from .rank import Record
-
-HEALTHY, UNSTABLE, POISONED, PARTIAL, CORRUPT = "healthy", "unstable", "poisoned", "partial", "corrupt"
-# Best first: with optimizer state; weights with a step count; weights alone; what the user started from.
-KINDS = RESUMABLE, SNAPSHOT, WEIGHTS, INHERITED = "resumable", "snapshot", "weights", "inherited"
-# Roles of files that were written in a checkpoint's step, and are no part of it.
-SIDECAR, DATA = "sidecar", "data"
-_STEP_FOLDER = re.compile(r"(?:^|step|epoch|iter|checkpoint|ckpt|\bep)[\W_s]*\d+", re.IGNORECASE)
+from ..model.checkpoint import Checkpoint, CheckpointHealth, File, FileRole, is_under
 
 
-class File(NamedTuple):
-    path: str
-    size: int
-    mtime: int
-    kept: str | None = None  # our link to it
-    role: str = ""
-    until: int | None = None  # the step at which the script removed it
-    inode: int | None = None
+class _SavedFile(NamedTuple):
+    """By the name that it ended up with."""
 
-
-@dataclass(frozen=True)
-class Checkpoint:
-    path: str  # what a script is given to resume from: a file or a folder
-    step: int | None
-    time: float
-    attempt: int
-    kind: str
-    health: str
-    files: tuple[File, ...]
-    framework: str | None = None  # the library that the probe can tell to resume from it
-    run: str | None = None
-    save: Save | None = None
-    best_loss: float | None = None  # of the run until then
+    record: Saving | Saved  # a `Saving` was begun and never finished
+    until: int | None
 
     @property
-    def is_own(self) -> bool:
-        """The job wrote it, and was not started from it."""
-        return self.kind != INHERITED
-
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> Checkpoint:
-        save = Save(*values["save"]) if values.get("save") else None
-        return cls(**{**values, "files": tuple(File(*file) for file in values["files"]), "save": save})
+    def role(self) -> FileRole:
+        if isinstance(self.record, Saving):
+            return FileRole.SIDECAR if self.record.is_extra else FileRole.PART
+        return _ROLES.get(self.record.kind, FileRole.PART)
 
 
-def of_best_kind(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """Exported weights are resumed from only by a job that saves nothing better."""
-    finished = [checkpoint.kind for checkpoint in checkpoints if checkpoint.health != PARTIAL]
-    best = min(finished, key=KINDS.index, default=None)
-    return [checkpoint for checkpoint in checkpoints if checkpoint.kind in (best, INHERITED)]
+_ROLES = {FileKind.SIDECAR: FileRole.SIDECAR, FileKind.DATA: FileRole.DATA}
 
 
-def is_under(path: str, folder: str) -> bool:
-    return (path + "/").startswith(folder + "/")
-
-
-def is_step_folder(folder: str) -> bool:
-    """Such as step_200 or checkpoint-30, and unlike exp1."""
-    return bool(_STEP_FOLDER.search(os.path.basename(folder)))
-
-
-def files_at(line: Sequence[Checkpoint], chosen: Checkpoint) -> list[File]:
-    """Each name that the run had saved by then and not removed, with its content of that step."""
-    earlier = [checkpoint for checkpoint in line if checkpoint.time < chosen.time]
-    newest = {file.path: file for checkpoint in (*earlier, chosen) for file in checkpoint.files if file.size >= 0}
-    return [
-        file
-        for file in newest.values()
-        if file.until is None or file.until > (chosen.step or 0) or file in chosen.files
-    ]
-
-
-def _replay(records: Iterable[Record]) -> list[Record]:
-    """Each file by the name that it ended up with. One that was begun and never finished has no size."""
-    steps: dict[tuple[str | None, int], dict[str, Record]] = {}
+def _replay(records: Iterable[FileRecord]) -> dict[tuple[str | None, int], list[_SavedFile]]:
+    """By run and step."""
+    steps: dict[tuple[str | None, int], dict[str, Saving | Saved]] = {}
     removed: dict[str | None, int] = {}
-    files: dict[str, Record] = {}
+    files: dict[str, Saving | Saved] = {}
     for record in records:
-        if record["type"] == "renamed":
-            old, new = record.get("old", "\0"), record.get("new", "")
+        if isinstance(record, Renamed):
             # A temporary name is renamed within its step. An older file that is renamed later, as
             # last.pt is to previous.pt, keeps the name that it was written for.
-            for path in [p for p, r in files.items() if is_under(p, old) and r["step"] == record["step"]]:
-                moved = {**files.pop(path), "path": new + path[len(old) :]}
-                if is_under(moved.get("unit", ""), old):
-                    moved["unit"] = new + moved["unit"][len(old) :]
-                files[moved["path"]] = moved
-        elif record["type"] == "removed":
-            removed[record["kept"]] = record["step"]
-        elif "path" in record:
-            files = steps.setdefault((record.get("run"), record["step"]), {})
-            files.pop(record.get("unit", ""), None)
-            if record["type"] == "saved" or record["path"] not in files:
-                first = files.get(record["path"], {})  # only a step's first file comes with the fingerprint
-                files[record["path"]] = {**({"weights": first["weights"]} if "weights" in first else {}), **record}
-    return [
-        {**record, "until": removed.get(record.get("kept"))} for files in steps.values() for record in files.values()
-    ]
+            for path in [p for p, r in files.items() if is_under(p, record.old) and r.step == record.step]:
+                moved = _renamed(files.pop(path), record.old, record.new)
+                files[moved.path] = moved
+        elif isinstance(record, Removed):
+            removed[record.kept] = record.step
+        elif isinstance(record, Saving):
+            files = steps.setdefault((record.run, record.step), {})
+            files.setdefault(record.path, record)
+        else:
+            files = steps.setdefault((record.run, record.step), {})
+            files.pop(record.unit or "", None)
+            if isinstance(first := files.get(record.path), Saved) and record.weights is None:
+                record = copy.copy(record)
+                record.weights = first.weights
+            files[record.path] = record
+    return {
+        key: [_SavedFile(r, removed.get(r.kept) if isinstance(r, Saved) else None) for r in files.values()]
+        for key, files in steps.items()
+    }
 
 
-def build(records: Iterable[Record], attempt: int, last_step: int | None, pattern: str | None) -> list[Checkpoint]:
+def _renamed(record: Saving | Saved, old: str, new: str) -> Saving | Saved:
+    moved = copy.copy(record)
+    moved.path = new + record.path[len(old) :]
+    if isinstance(moved, Saved) and moved.unit and is_under(moved.unit, old):
+        moved.unit = new + moved.unit[len(old) :]
+    return moved
+
+
+def build(records: Iterable[FileRecord], attempt: int, last_step: int | None, pattern: str | None) -> list[Checkpoint]:
     """`last_step` is the newest run's."""
-    by_step: dict[tuple[str | None, int], list[Record]] = collections.defaultdict(list)
-    for record in _replay(records):
-        by_step[record.get("run"), record["step"]].append(record)
+    by_step = _replay(records)
     folders = collections.Counter(
-        f for files in by_step.values() for f in {os.path.dirname(r["path"]) for r in files if not _role(r)}
+        folder
+        for files in by_step.values()
+        for folder in {os.path.dirname(file.record.path) for file in files if file.role == FileRole.PART}
     )
     found: list[Checkpoint] = []
     for index, ((run, step), files) in enumerate(by_step.items(), 1):
         if checkpoint := _one(files, attempt, pattern, folders):
             # Killed between two of its files: no step followed, and it has fewer than any before it.
             is_last = index == len(by_step) and step >= (last_step or 0) and not checkpoint.framework
-            counts = [_count(c) for c in found if c.kind == RESUMABLE and c.run == run] if is_last else []
+            counts = [_count(c) for c in found if c.kind == FileKind.RESUMABLE and c.run == run] if is_last else []
             cut_short = _count(checkpoint) < min(counts, default=0)
-            found.append(dataclasses.replace(checkpoint, health=PARTIAL) if cut_short else checkpoint)
+            found.append(dataclasses.replace(checkpoint, health=CheckpointHealth.PARTIAL) if cut_short else checkpoint)
     return sorted(found, key=lambda checkpoint: checkpoint.time)
 
 
-def _role(record: Record) -> str:
-    return SIDECAR if record.get("is_extra") else record["kind"] if record.get("kind") in (SIDECAR, DATA) else ""
-
-
 def _count(checkpoint: Checkpoint) -> int:
-    return sum(not file.role for file in checkpoint.files)
+    return sum(file.is_part for file in checkpoint.files)
 
 
-def _save(done: list[Record]) -> Save | None:
+def _save(done: list[Saved]) -> Save | None:
     """By the lowest rank that noted its weights."""
-    noted = min((record for record in done if record.get("weights")), key=lambda r: r["rank"], default=None)
-    if noted is None:
+    noted = min((record for record in done if record.weights), key=lambda record: record.rank or 0, default=None)
+    if not (noted and noted.weights):
         return None
-    counters = {name: n for r in done if r["rank"] == noted["rank"] for name, n in r.get("counters", {}).items()}
-    return Save(noted["step"], noted["rank"], noted["weights"], counters)
+    counters = {name: n for r in done if r.rank == noted.rank for name, n in (r.counters or {}).items()}
+    return Save(noted.step, noted.rank or 0, noted.weights, counters)
 
 
-def _one(files: list[Record], attempt: int, pattern: str | None, folders: dict[str, int]) -> Checkpoint | None:
+def _one(files: list[_SavedFile], attempt: int, pattern: str | None, folders: dict[str, int]) -> Checkpoint | None:
     """The files of one step are one checkpoint."""
-    done = [r for r in files if "size" in r and not _role(r)]
-    unfinished = [r for r in files if "size" not in r and not (done and _role(r))]
-    matches = [unit for record in done if (unit := _glob_unit(record["path"], pattern))]
-    main = next(filter(None, ([r for r in done if r["kind"] == kind] for kind in KINDS)), [])
+    done = [f.record for f in files if isinstance(f.record, Saved) and f.role == FileRole.PART]
+    unfinished = [f.record for f in files if isinstance(f.record, Saving) and not (done and f.record.is_extra)]
+    matches = [unit for record in done if (unit := _glob_unit(record.path, pattern))]
+    main = next(filter(None, ([r for r in done if r.kind == kind] for kind in KINDS)), [])
     if not (main or matches or unfinished):
         return None
-    units = [record for record in done if "unit" in record]
-    framework = next((record["framework"] for record in done if "framework" in record), None)
+    units = [record.unit for record in done if record.unit]
+    framework = next((record.framework for record in done if record.framework), None)
     if matches or units:
-        path = min(matches, key=_preference) if matches else min((record["unit"] for record in units), key=len)
+        path = min(matches, key=_preference) if matches else min(units, key=len)
     elif main:
-        path = min((r["path"] for r in main if r.get("framework") == framework), key=_preference)
+        path = min((r.path for r in main if r.framework == framework), key=_preference)
         folder = os.path.dirname(path)
         if folders[folder] == 1 and _is_one_checkpoint(folder, done):
             path = folder
     else:
-        path = unfinished[0]["path"]
-    kind = main[0]["kind"] if main else RESUMABLE
-    health = HEALTHY if all(record["calm"] for record in done) else UNSTABLE
+        path = unfinished[0].path
+    kind = main[0].kind if main else FileKind.RESUMABLE
+    health = CheckpointHealth.HEALTHY if all(record.calm for record in done) else CheckpointHealth.UNSTABLE
     return Checkpoint(
         path,
-        files[0]["step"],
-        min(record["time"] for record in done + unfinished),
+        files[0].record.step,
+        min(record.time for record in (*done, *unfinished)),
         attempt,
-        RESUMABLE if matches and kind != INHERITED else kind,
-        PARTIAL if unfinished else health,
-        tuple(_file(record, _role(record) if done else "") for record in files),
+        FileKind.RESUMABLE if matches and kind != FileKind.INHERITED else kind,
+        CheckpointHealth.PARTIAL if unfinished else health,
+        tuple(_file(file, file.role if done else FileRole.PART) for file in files),
         framework,
-        files[0].get("run"),
+        files[0].record.run,
         _save(done),
-        next((record.get("best_loss") for record in done), None),
+        next((record.best_loss for record in done), None),
     )
 
 
-def _file(record: Record, role: str) -> File:
-    size, mtime = record.get("size", -1), record.get("mtime", -1)
-    return File(record["path"], size, mtime, record.get("kept"), role, record["until"], record.get("inode"))
+def _file(file: _SavedFile, role: FileRole) -> File:
+    record = file.record
+    if isinstance(record, Saving):
+        return File(record.path, -1, -1, role=role)
+    return File(record.path, record.size, record.mtime, record.kept, role, file.until, record.inode)
 
 
-def _is_one_checkpoint(folder: str, files: list[Record]) -> bool:
+def _is_one_checkpoint(folder: str, files: list[Saved]) -> bool:
     """model.pt beside optimizer.pt in step_100/ is one checkpoint; last.pt beside step100.pt is two copies."""
-    names = [os.path.basename(r["path"]) for r in files if os.path.dirname(r["path"]) == folder]
+    names = [os.path.basename(r.path) for r in files if os.path.dirname(r.path) == folder]
     if len(names) < 2 or not re.search(r"\d", os.path.basename(folder)):
         return False
     return not any(re.search(r"last|latest|best|(?:step|epoch|iter)\W?_?\d", name) for name in names)
@@ -218,7 +168,9 @@ def _glob_unit(path: str, pattern: str | None) -> str | None:
 def mark_proven(checkpoints: Sequence[Checkpoint], safe_step: float) -> list[Checkpoint]:
     """One that was written during a spike is sound if training calmed down again afterwards."""
     return [
-        dataclasses.replace(c, health=HEALTHY) if c.health == UNSTABLE and (c.step or 0) <= safe_step else c
+        dataclasses.replace(c, health=CheckpointHealth.HEALTHY)
+        if c.health == CheckpointHealth.UNSTABLE and (c.step or 0) <= safe_step
+        else c
         for c in checkpoints
     ]
 
@@ -226,7 +178,9 @@ def mark_proven(checkpoints: Sequence[Checkpoint], safe_step: float) -> list[Che
 def mark_worse(checkpoints: Sequence[Checkpoint], since: int) -> list[Checkpoint]:
     """Those that were written once the loss had begun to lose what it had gained."""
     return [
-        dataclasses.replace(c, health=UNSTABLE) if c.health == HEALTHY and c.is_own and (c.step or 0) >= since else c
+        dataclasses.replace(c, health=CheckpointHealth.UNSTABLE)
+        if c.health == CheckpointHealth.HEALTHY and c.is_own and (c.step or 0) >= since
+        else c
         for c in checkpoints
     ]
 
@@ -236,11 +190,14 @@ def mark_poisoned(checkpoints: Sequence[Checkpoint], safe_step: float, safe_time
 
     def is_poisoned(checkpoint: Checkpoint) -> bool:
         return (
-            checkpoint.kind != INHERITED
+            checkpoint.kind != FileKind.INHERITED
             and checkpoint.time > safe_time
             and (checkpoint.step is None or checkpoint.step > safe_step)
         )
 
     return [
-        dataclasses.replace(c, health=POISONED) if c.health != PARTIAL and is_poisoned(c) else c for c in checkpoints
+        dataclasses.replace(c, health=CheckpointHealth.POISONED)
+        if c.health != CheckpointHealth.PARTIAL and is_poisoned(c)
+        else c
+        for c in checkpoints
     ]

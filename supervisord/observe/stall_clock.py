@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from . import stacks
 from .observation import Observation
-from .stacks import Standing
+from .stacks import RankStack, RankState
 
 _LONGEST_TICK = 3.0
 _BUSY_CORES, _BUSY_BYTES_PER_SECOND = 0.15, 50_000
@@ -14,7 +14,7 @@ _COMPILERS = ("torch/_dynamo/", "torch/_inductor/", "torch/_functorch/", "triton
 _VARIED_STACKS = 4
 
 
-class Rhythm:
+class StallClock:
     """Its clocks run only while the runner's reports arrive and some rank may run. So a suspended job, a machine
     that slept, a full spool disk and a lost connection are no hang."""
 
@@ -22,7 +22,7 @@ class Rhythm:
         self.quiet = 0.0  # since a step, a save or a batch
         self.stuck = 0.0  # since output, I/O, or computing that moves about
         self.still = 0.0  # since any of these, or any computing but the waiting in a collective
-        self.ranks: list[Standing] = []
+        self.ranks: list[RankStack] = []
         self.pauses: dict[object, float] = {}  # the longest that ended well, by where the ranks stood
         self._gaps: deque[float] = deque(maxlen=21)
         self._progress: object = None
@@ -59,7 +59,7 @@ class Rhythm:
             self._ticked_at, self._reports, self._had_output = now, seen.reports, False
 
     def _tick(self, seen: Observation, seconds: float, on_busy_device: Collection[int]) -> None:
-        self.ranks = stacks.standings(seen)
+        self.ranks = stacks.of_ranks(seen)
         if _is_suspended(seen, self.ranks):
             return
         usage = seen.usage()
@@ -84,7 +84,7 @@ class Rhythm:
         self.stuck = 0.0 if is_working else self.stuck + seconds
         self.still = 0.0 if is_busy else self.still + seconds
 
-    def _moves(self, rank: Standing, is_computing: bool) -> bool:
+    def _moves(self, rank: RankStack, is_computing: bool) -> bool:
         """A loop that polls or spins goes round a few lines. Work reaches new ones, or many."""
         known, stack = self._stacks.setdefault(rank.rank, set()), (rank.frames, rank.workers)
         is_new = bool(known) and stack not in known
@@ -94,10 +94,10 @@ class Rhythm:
         return is_new or (is_computing and (is_compiling or len(known) >= _VARIED_STACKS))
 
 
-def _is_suspended(seen: Observation, ranks: Sequence[Standing]) -> bool:
+def _is_suspended(seen: Observation, ranks: Sequence[RankStack]) -> bool:
     """All of it. One stopped rank among running ones is a fault."""
     if ranks:
-        return any(rank.state == stacks.STOPPED for rank in ranks) and all(
-            rank.state in (stacks.STOPPED, stacks.EXITED) for rank in ranks
+        return any(rank.state == RankState.STOPPED for rank in ranks) and all(
+            rank.state in (RankState.STOPPED, RankState.EXITED) for rank in ranks
         )
-    return any(row[2] for report in seen.vitals.values() for row in report["processes"].values())
+    return any(used.is_stopped for report in seen.process_stats.values() for used in report.processes.values())

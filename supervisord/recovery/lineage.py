@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 from ...exporters.protocol.runs import program_of
+from ..model.checkpoint import Checkpoint
 from ..model.run import Run, RunState, stages
-from ..observe.saved_files import Checkpoint
-from .situation import Past
 
 
-def _runs(attempts: Sequence[Past]) -> list[Run]:
+def _runs(attempts: Sequence[PastAttempt]) -> list[Run]:
     return [run for past in attempts for run in past.outcome.runs]
 
 
-def failed(attempts: Sequence[Past]) -> Run | None:
+def failed(attempts: Sequence[PastAttempt]) -> Run | None:
     """The run that a restart is for. None where the probe saw none."""
     plan, outcome = attempts[-1].plan, attempts[-1].outcome
-    newest, wanted = next(reversed(outcome.runs), None), outcome.facts.get("run") or plan.run
-    if newest and "run" not in outcome.facts:
+    newest, wanted = next(reversed(outcome.runs), None), outcome.facts.run or plan.run
+    if newest and not outcome.facts.run:
         is_reached = any(run.program == program_of(plan.run or run.id) for run in outcome.runs)
         if newest.state == RunState.PREPARED:
             is_news = is_reached and newest.program != program_of(plan.run or "")
@@ -27,17 +26,17 @@ def failed(attempts: Sequence[Past]) -> Run | None:
     return next((run for run in reversed(known) if run.state != RunState.PREPARED), next(iter(known), None))
 
 
-def _own_ids(attempts: Sequence[Past], run: str | None) -> list[str | None]:
+def _own_ids(attempts: Sequence[PastAttempt], run: str | None) -> list[str | None]:
     """A checkpoint with no run was found by a pattern, or seen by an earlier version."""
     return [None, *stages(_runs(attempts), run)] if run else [None]
 
 
-def written(attempts: Sequence[Past], run: str | None) -> list[Checkpoint]:
+def written(attempts: Sequence[PastAttempt], run: str | None) -> list[Checkpoint]:
     ids = _own_ids(attempts, run)
     return [checkpoint for past in attempts for checkpoint in past.checkpoints if not run or checkpoint.run in ids]
 
 
-def line(attempts: Sequence[Past], run: str | None) -> list[Checkpoint]:
+def line(attempts: Sequence[PastAttempt], run: str | None) -> list[Checkpoint]:
     """The checkpoints that the run descends from or wrote, oldest first."""
     found: list[Checkpoint] = []
     ids = _own_ids(attempts, run)
@@ -51,13 +50,13 @@ def line(attempts: Sequence[Past], run: str | None) -> list[Checkpoint]:
     return found
 
 
-def others(attempts: Sequence[Past], run: str | None) -> list[Run]:
+def others(attempts: Sequence[PastAttempt], run: str | None) -> list[Run]:
     """The newest sighting of each other run that has trained."""
     trained = (each for each in _runs(attempts) if each.id != run and each.state != RunState.PREPARED)
     return list({each.id: each for each in trained}.values())
 
 
-def first_sighting(attempts: Sequence[Past], run: str | None) -> Run | None:
+def first_sighting(attempts: Sequence[PastAttempt], run: str | None) -> Run | None:
     """From the attempt in which the run's line began."""
     found = None
     for past in attempts:

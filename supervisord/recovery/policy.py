@@ -4,14 +4,18 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...exporters.protocol.checkpoints import FileKind
+from ..model.cause import Cause
+from ..model.checkpoint import CheckpointHealth
+from ..model.decision import Decision
 from ..model.plan import Plan
-from ..observe import saved_files
+from ..model.rule import Action
 from ..text.formats import Text, duration, join, printable
 from ..text.masking import mask
 from . import isolation, lineage, remedies, resume
 from .remedies import Remedy
-from .rules import RESTART, STOP, STOPS
-from .situation import CannotError, Decision, Past, Situation
+from .rules import STOPS
+from .situation import CannotError, Situation
 
 FINISHED = Text("The job finished.", "任务已完成。")
 _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
@@ -19,23 +23,23 @@ _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
 
 def decide(situation: Situation) -> Decision:
     outcome, rule = situation.last.outcome, situation.rule
-    category = outcome.category or "unknown"
-    if category == "success":
-        return Decision(STOP, FINISHED)
-    if outcome.facts.get("status_lost"):
-        return Decision(STOP, Text("Not restarted: it may have finished.", "未重启：任务可能已经完成。"))
-    if rule.action == STOP:
-        return Decision(STOP, _why_not(category))
+    category = outcome.category or Cause.UNKNOWN
+    if category == Cause.SUCCESS:
+        return Decision(Action.STOP, FINISHED)
+    if outcome.facts.status_lost:
+        return Decision(Action.STOP, Text("Not restarted: it may have finished.", "未重启：任务可能已经完成。"))
+    if rule.action == Action.STOP:
+        return Decision(Action.STOP, _why_not(category))
     if situation.spec.alert_only:
-        return Decision(STOP, Text("Not restarted: alert_only is set.", "未重启：已设置 alert_only。"))
+        return Decision(Action.STOP, Text("Not restarted: alert_only is set.", "未重启：已设置 alert_only。"))
     try:
         return _restart(situation, category)
     except CannotError as error:
-        return Decision(STOP, join([Text("Not restarted.", "未重启。"), error.reason]), gave_up=True)
+        return Decision(Action.STOP, join([Text("Not restarted.", "未重启。"), error.reason]), gave_up=True)
 
 
-def _why_not(category: str) -> Text:
-    if category == "terminated":
+def _why_not(category: Cause) -> Text:
+    if category == Cause.TERMINATED:
         return Text("Not restarted: someone meant to stop it.", "未重启：任务是被有意停止的。")
     if category in STOPS:
         return Text("Not restarted: a restart cannot fix this.", "未重启：重启无法解决此问题。")
@@ -56,31 +60,33 @@ def _next_plan(situation: Situation) -> Plan:
     )
 
 
-def _restart(situation: Situation, category: str) -> Decision:
+def _restart(situation: Situation, category: Cause) -> Decision:
     attempts, spec, rule = situation.attempts, situation.spec, situation.rule
     if _ran_out_of_time(situation.last):
         return _after_time_limit(situation)
     if restarts_spent(attempts) >= spec.max_restarts:
         raise CannotError(
-            f"The restart budget is used up (--max-restarts {spec.max_restarts}).",
-            f"重启次数已用完（--max-restarts {spec.max_restarts}）。",
+            Text(
+                f"The restart budget is used up (--max-restarts {spec.max_restarts}).",
+                f"重启次数已用完（--max-restarts {spec.max_restarts}）。",
+            )
         )
     plan = resume.plan_resume(situation, _next_plan(situation))
     remedy = remedies.for_cause(category, situation, plan)
-    goes_back = category == "checkpoint_corrupt" and plan.checkpoint != situation.last.plan.checkpoint
-    if category == "checkpoint_corrupt" and not (goes_back and plan.checkpoint):
-        raise CannotError("There is no earlier checkpoint to go back to.", "没有更早的检查点可以回退。")
+    goes_back = category == Cause.CHECKPOINT_CORRUPT and plan.checkpoint != situation.last.plan.checkpoint
+    if category == Cause.CHECKPOINT_CORRUPT and not (goes_back and plan.checkpoint):
+        raise CannotError(Text("There is no earlier checkpoint to go back to.", "没有更早的检查点可以回退。"))
     if not (remedy.changes or remedy.wait or goes_back) and _is_repeat(attempts):
         raise CannotError(
-            "The same cause came back with no progress in between.", "同一原因再次出现，且其间没有任何进展。"
+            Text("The same cause came back with no progress in between.", "同一原因再次出现，且其间没有任何进展。")
         )
     streak = _streak(attempts)
     backoff = 0.0 if remedy.changes or not streak else min(rule.backoff * 2 ** min(streak - 1, 30), rule.max_backoff)
     return _decision(situation, remedy, max(backoff, remedy.wait * 2 ** min(streak, 5)))
 
 
-def _ran_out_of_time(past: Past) -> bool:
-    return bool(past.outcome.facts.get("time_limit"))
+def _ran_out_of_time(past: PastAttempt) -> bool:
+    return past.outcome.facts.time_limit
 
 
 def _after_time_limit(situation: Situation) -> Decision:
@@ -91,8 +97,10 @@ def _after_time_limit(situation: Situation) -> Decision:
         may_have = situation.spec.resumes_itself and (before is None or last is None or last > before)
         if not may_have and not _saved_new_work(attempts, len(attempts) - 1):
             raise CannotError(
-                "The time limit came again with no new checkpoint in between. Ask for more time, or save more often.",
-                "再次达到时间上限，且其间没有新的检查点。请申请更长时间，或更频繁地保存。",
+                Text(
+                    "The time limit came again with no new checkpoint in between. Ask for more time, or save more often.",
+                    "再次达到时间上限，且其间没有新的检查点。请申请更长时间，或更频繁地保存。",
+                )
             )
     return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
 
@@ -120,7 +128,7 @@ def _decision(situation: Situation, remedy: Remedy, delay: float) -> Decision:
     when = Text(f" in {duration(delay)}", f"{duration(delay)} 后") if delay else Text()
     words = remedy.words or Text("the same settings", "设置不变")
     reason = Text(f"Restarting{when.en} {start.en} with {words.en}.", f"{when.zh}{start.zh}重启，{words.zh}。")
-    return Decision(RESTART, join([reason, _of_other_runs(situation)]), remedy.plan, remedy.changes, delay)
+    return Decision(Action.RESTART, join([reason, _of_other_runs(situation)]), remedy.plan, remedy.changes, delay)
 
 
 def _of_other_runs(situation: Situation) -> Text:
@@ -135,31 +143,31 @@ def _of_other_runs(situation: Situation) -> Text:
     )
 
 
-def _saved_new_work(attempts: Sequence[Past], index: int) -> bool:
+def _saved_new_work(attempts: Sequence[PastAttempt], index: int) -> bool:
     """Whether that attempt left a healthy checkpoint beyond the one it started from."""
     past = attempts[index]
     healthy = [
         checkpoint
         for checkpoint in past.checkpoints
-        if checkpoint.health == saved_files.HEALTHY and checkpoint.kind != saved_files.INHERITED
+        if checkpoint.health == CheckpointHealth.HEALTHY and checkpoint.kind != FileKind.INHERITED
     ]
     best: dict[str | None, int] = {}
-    for c in (c for before in attempts[:index] for c in before.checkpoints if c.health == saved_files.HEALTHY):
+    for c in (c for before in attempts[:index] for c in before.checkpoints if c.health == CheckpointHealth.HEALTHY):
         best[c.run] = max(best.get(c.run, -1), c.step or 0)
     return any(c.step is None or c.step > best.get(c.run, best.get(None, -1)) for c in healthy)
 
 
-def restarts_spent(attempts: Sequence[Past]) -> int:
+def restarts_spent(attempts: Sequence[PastAttempt]) -> int:
     """Restarts since the last real progress. A divergence earns none back: each one costs learning rate."""
     spent = 0
     for index, past in enumerate(attempts):
-        refills = past.outcome.category != "divergence" and _saved_new_work(attempts, index)
+        refills = past.outcome.category != Cause.DIVERGENCE and _saved_new_work(attempts, index)
         spent = 0 if refills or past.plan.by_hand or not index else spent + (not _ran_out_of_time(attempts[index - 1]))
     return spent
 
 
-def _is_repeat(attempts: Sequence[Past]) -> bool:
-    if len(attempts) < 2 or attempts[-1].plan.by_hand or attempts[-1].outcome.facts.get("by_slurm"):
+def _is_repeat(attempts: Sequence[PastAttempt]) -> bool:
+    if len(attempts) < 2 or attempts[-1].plan.by_hand or attempts[-1].outcome.facts.by_slurm:
         return False
     before, last = attempts[-2].outcome, attempts[-1].outcome
     if last.runs and before.runs and last.runs[-1].id not in {run.id for run in before.runs}:
@@ -171,7 +179,7 @@ def _is_repeat(attempts: Sequence[Past]) -> bool:
     return last.category == before.category and not went_further and not _saved_new_work(attempts, len(attempts) - 1)
 
 
-def _streak(attempts: Sequence[Past]) -> int:
+def _streak(attempts: Sequence[PastAttempt]) -> int:
     """How many restarts in a row have ended soon after they began."""
     streak = 0
     for index, past in enumerate(attempts):

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...exporters.probe.process.arguments import merge
+from ...exporters.protocol.arguments import merge
+from ...exporters.protocol.records import Adjustment
+from ..model.cause import Cause
 from ..model.plan import Plan, reaches_script
+from ..model.verdict import MemoryPressure
 from ..observe import knobs
 from ..text.formats import Text, join
-from .situation import CannotError, Change, Situation
+from . import knob_edits
+from .situation import CannotError, Situation
 
 _STRANGER_SECONDS = 60.0
 _ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
@@ -44,18 +48,20 @@ def scale_rate(situation: Situation, plan: Plan, factor: float) -> Remedy:
     found = knobs.find(situation.knobs, knobs.LEARNING_RATE, situation.spec.knobs.get("lr"))
     if plan.checkpoint or not found or not reaches_script(situation.spec.command, plan.script):
         raise CannotError(
-            "The probe did not load in this job, so a lower learning rate cannot be put in force. "
-            "Lower it yourself, in the optimizer state of any checkpoint too.",
-            "探针未能在此任务中加载，无法让更低的学习率生效。请自行调低，包括检查点中优化器状态里的学习率。",
+            Text(
+                "The probe did not load in this job, so a lower learning rate cannot be put in force. "
+                "Lower it yourself, in the optimizer state of any checkpoint too.",
+                "探针未能在此任务中加载，无法让更低的学习率生效。请自行调低，包括检查点中优化器状态里的学习率。",
+            )
         )
-    change = Change("learning_rate", found[0].value, _round(found[0].value * factor))
-    return _changed(knobs.turn(plan, found, change.new), (change, label))
+    lower = _round(found[0].value * factor)
+    return _changed(knob_edits.set_value(plan, found, lower), (Change("learning_rate", found[0].value, lower), label))
 
 
 def _divergence(situation: Situation, plan: Plan) -> Remedy:
     last, rule = situation.last, situation.rule
-    step = last.outcome.facts.get("bad_step")
-    if last.outcome.facts.get("outlier"):  # one rank's data or device, which a lower rate would only hide
+    step = last.outcome.facts.bad_step
+    if last.outcome.facts.outlier:  # one rank's data or device, which a lower rate would only hide
         return Remedy(plan)
     repeats = [past.outcome.facts for past in situation.attempts[-3:]]
     at_once = (
@@ -63,35 +69,41 @@ def _divergence(situation: Situation, plan: Plan) -> Remedy:
         and step == last.outcome.first_step
         and not (last.plan.checkpoint or plan.checkpoint or plan.set_aside)
     )
-    if at_once or (len(repeats) == 3 and all(f.get("sudden") and f.get("bad_step") == step for f in repeats)):
+    if at_once or (len(repeats) == 3 and all(f.sudden and f.bad_step == step for f in repeats)):
         raise CannotError(
-            f"The NaN comes at step {step} whatever the learning rate. Look at that step's data, or at fp16 overflow.",
-            f"无论学习率多少，NaN 都出现在第 {step} 步。请检查该步的数据，或是否存在 fp16 溢出。",
+            Text(
+                f"The NaN comes at step {step} whatever the learning rate. Look at that step's data, or at fp16 overflow.",
+                f"无论学习率多少，NaN 都出现在第 {step} 步。请检查该步的数据，或是否存在 fp16 溢出。",
+            )
         )
     if (
         plan.lr_scale != 1
         and plan.run in (None, last.plan.run or plan.run)
         and last.outcome.last_step is not None
-        and "lr_scale" not in last.outcome.applied
+        and Adjustment.LR_SCALE not in last.outcome.applied
     ):
         raise CannotError(
-            "The probe never saw the lower learning rate in force, so lowering it again would change nothing.",
-            "探针没有看到更低的学习率生效，再次调低也不会有效果。",
+            Text(
+                "The probe never saw the lower learning rate in force, so lowering it again would change nothing.",
+                "探针没有看到更低的学习率生效，再次调低也不会有效果。",
+            )
         )
     if plan.lr_scale * rule.factor < rule.min_lr_scale:
         raise CannotError(
-            f"The learning rate is already down to {plan.lr_scale:.3g} of the original, its floor (min_lr_scale).",
-            f"学习率已降到原值的 {plan.lr_scale:.3g}，达到下限（min_lr_scale）。",
+            Text(
+                f"The learning rate is already down to {plan.lr_scale:.3g} of the original, its floor (min_lr_scale).",
+                f"学习率已降到原值的 {plan.lr_scale:.3g}，达到下限（min_lr_scale）。",
+            )
         )
     return scale_rate(situation, plan, rule.factor)
 
 
 def _gpu_oom(situation: Situation, plan: Plan) -> Remedy:
-    memory = situation.last.outcome.facts.get("memory")
-    if memory == "stranger":
+    memory = situation.last.outcome.facts.memory
+    if memory == MemoryPressure.STRANGER:
         words = Text("the same settings, as other processes hold the device", "设置不变（显存被其他进程占用）")
         return Remedy(plan, words, wait=_STRANGER_SECONDS)
-    if memory != "fragmented" or _ALLOCATOR in plan.env:
+    if memory != MemoryPressure.FRAGMENTED or _ALLOCATOR in plan.env:
         return _smaller_batch(situation, plan)
     plan = replace(plan, env={**plan.env, _ALLOCATOR: "expandable_segments:True"})
     allocator = _changed(plan, (Change(_ALLOCATOR, "default", plan.env[_ALLOCATOR]), Text(_ALLOCATOR)))
@@ -113,23 +125,27 @@ def _smaller_batch(situation: Situation, plan: Plan) -> Remedy:
     )
     if not micro or not reaches_script(spec.command, plan.script):
         raise CannotError(
-            "No batch size setting was found to lower. Name it under [knobs] in a job file.",
-            "没有找到可以调小的 batch size 设置。请在任务文件的 [knobs] 中指定。",
+            Text(
+                "No batch size setting was found to lower. Name it under [knobs] in a job file.",
+                "没有找到可以调小的 batch size 设置。请在任务文件的 [knobs] 中指定。",
+            )
         )
     size = int(micro[0].value)
     # An odd size cannot be halved exactly: its smallest divisor keeps the product.
     divisor = next((d for d in range(2, min(size, 10_000) + 1) if size % d == 0), 0)
     if not divisor or size // divisor < situation.rule.min_micro_batch:
         raise CannotError(
-            f"The micro-batch ({micro[0].label()}) is {size} and cannot go lower.",
-            f"单卡 batch（{micro[0].label()}）已是 {size}，无法再减小。",
+            Text(
+                f"The micro-batch ({micro[0].label()}) is {size} and cannot go lower.",
+                f"单卡 batch（{micro[0].label()}）已是 {size}，无法再减小。",
+            )
         )
-    plan = knobs.turn(replace(plan, batch_changed=True), micro, size // divisor)
+    plan = knob_edits.set_value(replace(plan, batch_changed=True), micro, size // divisor)
     smaller = Change(micro[0].label(), size, size // divisor), Text(micro[0].label())
     if steps := knobs.find(tiers, knobs.ACCUMULATION, spec.knobs.get("accumulation")):
         count = int(steps[0].value)
         more = Change(steps[0].label(), count, count * divisor), Text(steps[0].label())
-        return _changed(knobs.turn(plan, steps, count * divisor), smaller, more)
+        return _changed(knob_edits.set_value(plan, steps, count * divisor), smaller, more)
     # Megatron and DeepSpeed derive the accumulation from a global batch that is given beside the micro-batch.
     if knobs.find(tiers, knobs.GLOBAL_BATCH + (knobs.BATCH[:2] if named_micro and not own else ())):
         return _changed(plan, smaller)
@@ -138,10 +154,12 @@ def _smaller_batch(situation: Situation, plan: Plan) -> Remedy:
         note = Text(f", which divides the global batch by {divisor}", f"（全局 batch 因此变为 1/{divisor}）")
         return remedy._replace(words=join([remedy.words, note], ""))
     raise CannotError(
-        f"Lowering {micro[0].label()} would change the global batch, as no gradient accumulation setting was "
-        "found. Allow that with --allow-batch-change, or name the setting under [knobs] in a job file.",
-        f"没有找到梯度累积设置，调小 {micro[0].label()} 会改变全局 batch。"
-        "可用 --allow-batch-change 允许这样做，或在任务文件的 [knobs] 中指定该设置。",
+        Text(
+            f"Lowering {micro[0].label()} would change the global batch, as no gradient accumulation setting was "
+            "found. Allow that with --allow-batch-change, or name the setting under [knobs] in a job file.",
+            f"没有找到梯度累积设置，调小 {micro[0].label()} 会改变全局 batch。"
+            "可用 --allow-batch-change 允许这样做，或在任务文件的 [knobs] 中指定该设置。",
+        )
     )
 
 
@@ -179,8 +197,10 @@ def _process_count(situation: Situation, plan: Plan) -> Remedy:
     processes = int(given[0].value) if given and not plan.launcher_arguments else processes
     if not devices or processes <= devices:
         raise CannotError(
-            "There seem to be enough devices, so the script may be putting two ranks on one.",
-            "无法确认进程数多于设备数；可能是脚本把两个 rank 放到了同一设备上。",
+            Text(
+                "There seem to be enough devices, so the script may be putting two ranks on one.",
+                "无法确认进程数多于设备数；可能是脚本把两个 rank 放到了同一设备上。",
+            )
         )
     plan = replace(plan, launcher_arguments=merge(plan.launcher_arguments, [f"--nproc_per_node={devices}"]))
     remedy = _changed(plan, (Change("nproc_per_node", processes, devices), Text("processes per node", "每节点进程数")))
@@ -193,7 +213,7 @@ def _other_device(situation: Situation, plan: Plan) -> Remedy:
     outcome = situation.last.outcome
     if situation.spec.slurm:
         return _other_node(outcome.host, plan)
-    used = [outcome.devices[rank] for rank in sorted(outcome.devices, key=int)]
+    used = [outcome.devices[rank] for rank in sorted(outcome.devices)]
     bad = outcome.faulty_device
     if bad in plan.gpus and bad:  # the queue finds the next
         plan = replace(plan, cordoned=[*plan.cordoned, bad], gpus=[uuid for uuid in plan.gpus if uuid != bad])
@@ -202,8 +222,10 @@ def _other_device(situation: Situation, plan: Plan) -> Remedy:
     spare = next((uuid for uuid in situation.machine.idle_gpus if uuid not in (*used, *plan.cordoned)), None)
     if not bad or not spare or len(used) != outcome.world_size:
         raise CannotError(
-            f"It would land on the same device{f' ({bad})' if bad else ''}: no idle GPU is known to replace it.",
-            f"重启后仍会使用同一设备{f'（{bad}）' if bad else ''}：没有可替换的空闲 GPU。",
+            Text(
+                f"It would land on the same device{f' ({bad})' if bad else ''}: no idle GPU is known to replace it.",
+                f"重启后仍会使用同一设备{f'（{bad}）' if bad else ''}：没有可替换的空闲 GPU。",
+            )
         )
     visible = ",".join(dict.fromkeys(spare if uuid == bad else uuid for uuid in used))
     plan = replace(plan, cordoned=[*plan.cordoned, bad], env={**plan.env, "CUDA_VISIBLE_DEVICES": visible})
@@ -218,7 +240,7 @@ def _other_node(host: str | None, plan: Plan) -> Remedy:
 
 
 def _preempted(situation: Situation, plan: Plan) -> Remedy:
-    if nodes := situation.last.outcome.facts.get("failed_nodes"):
+    if nodes := situation.last.outcome.facts.failed_nodes:
         words = Text(f"the same settings, avoiding {', '.join(nodes)}", f"设置不变，避开节点 {', '.join(nodes)}")
         return Remedy(replace(plan, avoided=nodes), words)
     return Remedy(plan)
@@ -232,20 +254,20 @@ def _storage(situation: Situation, plan: Plan) -> Remedy:
     return Remedy(replace(plan, needs_space={folder: size}), words)
 
 
-_REMEDIES: dict[str, Callable[[Situation, Plan], Remedy]] = {
-    "divergence": _divergence,
-    "gpu_oom": _gpu_oom,
-    "host_oom": _fewer_workers,
-    "shm_exhausted": _fewer_workers,
-    "fd_limit": _fd_limit,
-    "port_in_use": _port,
-    "gpu_count_mismatch": _process_count,
-    "gpu_hardware": _other_device,
-    "storage": _storage,
-    "preempted": _preempted,
+_REMEDIES: dict[Cause, Callable[[Situation, Plan], Remedy]] = {
+    Cause.DIVERGENCE: _divergence,
+    Cause.GPU_OOM: _gpu_oom,
+    Cause.HOST_OOM: _fewer_workers,
+    Cause.SHM_EXHAUSTED: _fewer_workers,
+    Cause.FD_LIMIT: _fd_limit,
+    Cause.PORT_IN_USE: _port,
+    Cause.GPU_COUNT_MISMATCH: _process_count,
+    Cause.GPU_HARDWARE: _other_device,
+    Cause.STORAGE: _storage,
+    Cause.PREEMPTED: _preempted,
 }
 
 
-def for_cause(category: str, situation: Situation, plan: Plan) -> Remedy:
+def for_cause(category: Cause, situation: Situation, plan: Plan) -> Remedy:
     adjust = _REMEDIES.get(category) if situation.rule.adjust else None
     return adjust(situation, plan) if adjust else Remedy(plan)

@@ -6,14 +6,16 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...exporters.protocol.runs import EVERY_RUN, Finish, ResumeOrder
+from ...exporters.protocol.checkpoints import FileKind
+from ...exporters.protocol.orders import Finish, ResumeOrder
+from ...exporters.protocol.runs import EVERY_RUN
+from ..model.cause import Cause
+from ..model.checkpoint import Checkpoint, CheckpointHealth, is_step_folder, is_under, of_best_kind
 from ..model.plan import Plan, reaches_script
 from ..model.run import RunState
-from ..observe import saved_files
-from ..observe.saved_files import Checkpoint
 from ..text.formats import Text
 from . import lineage
-from .situation import CannotError, Past, Situation
+from .situation import CannotError, Situation
 
 _MOST_SAVES = 32
 
@@ -35,25 +37,25 @@ def _goes_back(situation: Situation) -> bool:
     run, category = lineage.failed(situation.attempts), situation.last.outcome.category
     is_severe = bool(run and run.worse and run.worse.is_severe)
     return (
-        category == "divergence"
-        or (category == "success" and bool(run and run.is_ruined))
+        category == Cause.DIVERGENCE
+        or (category == Cause.SUCCESS and bool(run and run.is_ruined))
         or (category is None and is_severe)
     )
 
 
 def _candidates(situation: Situation) -> list[Checkpoint]:
-    line = saved_files.of_best_kind(_line(situation))
+    line = of_best_kind(_line(situation))
     whole = {(checkpoint.path, checkpoint.time) for checkpoint in situation.whole}
-    sound = (saved_files.HEALTHY, saved_files.UNSTABLE)
+    sound = (CheckpointHealth.HEALTHY, CheckpointHealth.UNSTABLE)
     return [c for c in line if c.health in sound and (c.path, c.time) in whole]
 
 
 def choose(situation: Situation) -> Checkpoint | None:
     candidates = _candidates(situation)
     if _goes_back(situation):
-        candidates = [checkpoint for checkpoint in candidates if checkpoint.health == saved_files.HEALTHY]
+        candidates = [checkpoint for checkpoint in candidates if checkpoint.health == CheckpointHealth.HEALTHY]
         # Twice from one checkpoint with no calm stretch to show for it: the trouble is older than it.
-        tries = [past.plan.checkpoint for past in situation.attempts[-2:] if past.outcome.category == "divergence"]
+        tries = [past.plan.checkpoint for past in situation.attempts[-2:] if past.outcome.category == Cause.DIVERGENCE]
         if len(candidates) > 1 and tries == [candidates[-1]] * 2:
             return candidates[-2]
     return candidates[-1] if candidates else None
@@ -67,22 +69,28 @@ def check_possible(situation: Situation) -> None:
         return
     if not spec.resume_with:
         raise CannotError(
-            f"The job wrote checkpoints ({example}), and starting over could overwrite them. To let it resume, "
-            "give --resume-with '--resume {checkpoint}' (in your script's words) or --resumes-itself.",
-            f"任务已写入检查点（{example}），从头开始可能会覆盖它们。"
-            "如需自动续训，请提供 --resume-with '--resume {checkpoint}'（按脚本的参数写法）或 --resumes-itself。",
+            Text(
+                f"The job wrote checkpoints ({example}), and starting over could overwrite them. To let it resume, "
+                "give --resume-with '--resume {checkpoint}' (in your script's words) or --resumes-itself.",
+                f"任务已写入检查点（{example}），从头开始可能会覆盖它们。"
+                "如需自动续训，请提供 --resume-with '--resume {checkpoint}'（按脚本的参数写法）或 --resumes-itself。",
+            )
         )
     if not written and "{" in spec.resume_with:
         raise CannotError(
-            f"The job seems to have saved {example}, but the probe did not see that. Name its checkpoints "
-            "with --checkpoints GLOB.",
-            f"任务似乎保存了 {example}，但探针没有观察到。请用 --checkpoints GLOB 指明检查点的位置。",
+            Text(
+                f"The job seems to have saved {example}, but the probe did not see that. Name its checkpoints "
+                "with --checkpoints GLOB.",
+                f"任务似乎保存了 {example}，但探针没有观察到。请用 --checkpoints GLOB 指明检查点的位置。",
+            )
         )
     if not reaches_script(spec.command, situation.last.outcome.script or situation.last.plan.script):
         raise CannotError(
-            "The probe did not load, so the resume arguments cannot reach a script inside `sh -c`. "
-            "Run the script directly, or use --resumes-itself.",
-            "探针未加载，续训参数无法传给 `sh -c` 中的脚本。请直接运行脚本，或使用 --resumes-itself。",
+            Text(
+                "The probe did not load, so the resume arguments cannot reach a script inside `sh -c`. "
+                "Run the script directly, or use --resumes-itself.",
+                "探针未加载，续训参数无法传给 `sh -c` 中的脚本。请直接运行脚本，或使用 --resumes-itself。",
+            )
         )
 
 
@@ -101,22 +109,28 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
     for path, hosts in situation.hosts_without.items():
         if chosen is None or chosen.path == path:
             said = not_visible(path, hosts)
-            raise CannotError(said.en, said.zh)
-    was_sound = [c for c in saved_files.of_best_kind(line) if c.health in (saved_files.HEALTHY, saved_files.CORRUPT)]
-    if chosen is None and was_sound and not (spec.resumes_itself and situation.last.outcome.category != "divergence"):
+            raise CannotError(said)
+    was_sound = [c for c in of_best_kind(line) if c.health in (CheckpointHealth.HEALTHY, CheckpointHealth.CORRUPT)]
+    if (
+        chosen is None
+        and was_sound
+        and not (spec.resumes_itself and situation.last.outcome.category != Cause.DIVERGENCE)
+    ):
         raise CannotError(
-            f"No sound checkpoint is left ({was_sound[-1].path} is gone or damaged), and starting over "
-            "would lose the work silently. `trainmedic restart JOB --from-scratch` does that on purpose.",
-            f"没有可用的检查点（{was_sound[-1].path} 已丢失或损坏），从头开始会悄悄丢掉已有进度。"
-            "如确需重来，请用 `trainmedic restart JOB --from-scratch`。",
+            Text(
+                f"No sound checkpoint is left ({was_sound[-1].path} is gone or damaged), and starting over "
+                "would lose the work silently. `trainmedic restart JOB --from-scratch` does that on purpose.",
+                f"没有可用的检查点（{was_sound[-1].path} 已丢失或损坏），从头开始会悄悄丢掉已有进度。"
+                "如确需重来，请用 `trainmedic restart JOB --from-scratch`。",
+            )
         )
-    bad = (saved_files.POISONED, saved_files.PARTIAL, saved_files.CORRUPT)
+    bad = (CheckpointHealth.POISONED, CheckpointHealth.PARTIAL, CheckpointHealth.CORRUPT)
     diverged = _goes_back(situation)
     later = [c for c in line if (chosen is None or c.time > chosen.time) and (diverged or c.health in bad)]
     plan = replace(plan, checkpoint=chosen, set_aside=paths_of(later, chosen, line))
     if chosen is None:
         return replace(plan, resume_arguments=_arguments(spec.resume_with, None) if situation.unseen else [])
-    if chosen.kind == saved_files.INHERITED:  # back in its place, the user's own command finds it
+    if chosen.kind == FileKind.INHERITED:  # back in its place, the user's own command finds it
         return plan
     in_framework = bool(chosen.framework) and not spec.resume_with and not spec.resumes_itself
     return replace(plan, resume_arguments=_arguments(spec.resume_with, chosen), resume_in_framework=in_framework)
@@ -131,10 +145,10 @@ def paths_of(checkpoints: list[Checkpoint], keeping: Checkpoint | None, line: Se
         paths.append(checkpoint.path)
         for file in checkpoint.files:
             goes_with_it = times_written[file.path] > 1 or os.path.splitext(file.path)[0] == stem
-            is_part = not file.role or goes_with_it or saved_files.is_step_folder(os.path.dirname(file.path))
-            paths += [file.path] * (is_part and not saved_files.is_under(file.path, checkpoint.path))
+            is_part = file.is_part or goes_with_it or is_step_folder(os.path.dirname(file.path))
+            paths += [file.path] * (is_part and not is_under(file.path, checkpoint.path))
     needed = [file.path for file in keeping.files] if keeping else []
-    return [path for path in dict.fromkeys(paths) if not any(saved_files.is_under(file, path) for file in needed)]
+    return [path for path in dict.fromkeys(paths) if not any(is_under(file, path) for file in needed)]
 
 
 def _arguments(template: str | None, checkpoint: Checkpoint | None) -> list[str]:
@@ -157,11 +171,11 @@ def plan_fresh_start(situation: Situation, plan: Plan) -> Plan:
     return replace(plan, set_aside=paths_of([c for c in line if c.is_own], None, line))
 
 
-def order_for(plan: Plan, attempts: Sequence[Past]) -> ResumeOrder | None:
+def order_for(plan: Plan, attempts: Sequence[PastAttempt]) -> ResumeOrder | None:
     """What the probe needs to prove the resume."""
     if not (chosen := plan.checkpoint) or not chosen.is_own:
         return None
-    was_told = bool(plan.resume_arguments or plan.resume_in_framework)
+    was_told = plan.tells_script
     earlier = [c for c in lineage.line(attempts, plan.run) if c.time < chosen.time and c.run == chosen.run]
     saves = [c.save for c in (chosen, *earlier[::-1][: 0 if was_told else _MOST_SAVES]) if c.save and chosen.save]
     run = lineage.first_sighting(attempts, chosen.run or plan.run)
@@ -171,7 +185,7 @@ def order_for(plan: Plan, attempts: Sequence[Past]) -> ResumeOrder | None:
         chosen.step,
         was_told,
         plan.resume_in_framework,
-        [file.size for file in chosen.files if not file.role][:_MOST_SAVES],
+        [file.size for file in chosen.files if file.is_part][:_MOST_SAVES],
         saves,
         run.origin if run else None,
         run.place if run else "",
@@ -179,7 +193,7 @@ def order_for(plan: Plan, attempts: Sequence[Past]) -> ResumeOrder | None:
     )
 
 
-def finishes(plan: Plan, attempts: Sequence[Past]) -> dict[str, Finish]:
+def finishes(plan: Plan, attempts: Sequence[PastAttempt]) -> dict[str, Finish]:
     """Of the other runs. Before a restart by hand, the user may have given them more steps."""
     found, others = {}, lineage.others(attempts, plan.run)
     runs = [run for past in attempts for run in past.outcome.runs]

@@ -8,10 +8,11 @@ import signal
 import subprocess
 import sys
 
-from ...exporters.protocol import layout
+from ...exporters.protocol import journal, layout
 from . import processes
 
 STOP_SIGNAL = signal.SIGUSR1
+_START_SECONDS = 60
 
 
 def has_runner(folder: str) -> bool:
@@ -27,18 +28,25 @@ def has_runner(folder: str) -> bool:
 def ensure_runner(attempt: str, node: str = "") -> None:
     """Start the attempt, or put a new runner over it if its own was killed."""
     folder = os.path.join(attempt, node)
-    if has_runner(folder) or "exit" in layout.read_journal(folder):
+    if has_runner(folder) or journal.read(folder).exit:
         return
     # The bare interpreter and a relative path keep our name, and so `pkill -f trainmedic`, away from it.
     command = [os.path.realpath(sys.executable), "-E", "-s", "-S", "-m", "runner", f"../{node}"]
     env = {name: value for name, value in os.environ.items() if name in ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL")}
     runtime = os.path.join(attempt, "runtime")
     with open(os.path.join(folder, "runner.log"), "ab") as log:
-        subprocess.run(command, cwd=runtime, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
+        starter = subprocess.Popen(command, cwd=runtime, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    try:
+        status = starter.wait(_START_SECONDS)
+    except subprocess.TimeoutExpired:
+        starter.kill()  # and not waited for: on a stalled disk, even that could take for ever
+        raise TimeoutError(f"no runner has started in {folder} after {_START_SECONDS} s") from None
+    if status:
+        raise subprocess.CalledProcessError(status, command)
 
 
 def signal_to_stop(folder: str) -> None:
     """Quicker than the orders, and needs no room on the disk."""
-    entry = layout.read_journal(folder).get("runner")
-    if entry and entry["boot"] == processes.boot_id():
-        processes.send(entry["pid"], entry["started"], STOP_SIGNAL)
+    entry = journal.read(folder).runner
+    if entry and entry.boot == processes.boot_id():
+        processes.send(entry.pid, entry.started, STOP_SIGNAL)

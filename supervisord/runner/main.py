@@ -10,5 +10,5 @@ from . import attempt, node
 
 def main() -> None:
     if len(sys.argv) > 2:
-        sys.exit(attempt.stay(node.settle_in_slurm(*sys.argv[1:3])))
+        sys.exit(attempt.stay(node.prepare_in_slurm(*sys.argv[1:3])))
     attempt.detach(sys.argv[1])

@@ -2,50 +2,49 @@
 
 from __future__ import annotations
 
-import json
+import dataclasses
 import os
 import socket
 import time
 
-from ...exporters.protocol import layout
-
-_NODE = "TRAINMEDIC_NODE"  # the probe reads it
+from ...exporters.protocol import layout, orders, wire
 
 
-def settle(attempt: str, number: int, name: str, master: str, clock: float) -> str:
+def prepare(attempt: str, number: int, name: str, master: str, clock: float) -> str:
     """Returns the node's folder. `clock` is what to add to this node's time to get the agent's."""
     folder = os.path.join(attempt, layout.node_name(number))
     path = os.path.join(folder, layout.LAUNCH)
     if os.path.exists(path):
         return folder
     os.makedirs(folder, 0o700, exist_ok=True)
-    with open(os.path.join(attempt, layout.LAUNCH)) as file:
-        launch = json.load(file)
-    blanks = {**launch.pop("blanks"), "node_rank": number, "master_addr": master}
+    launch = orders.read(orders.Launch, attempt, layout.LAUNCH)
+    blanks = {**launch.blanks, "node_rank": number, "master_addr": master}
 
     def fill(text: str) -> str:
         for blank, value in blanks.items():
             text = text.replace(f"{{{blank}}}", str(value))
         return text
 
-    env = {**os.environ, **launch["env"], **{key: fill(value) for key, value in launch.pop("node_env").items()}}
-    if "PATH" in launch["env"]:
+    env = {**os.environ, **launch.env, **{key: fill(value) for key, value in (launch.node_env or {}).items()}}
+    if "PATH" in launch.env:
         env["PATH"] += ":" + os.environ.get("PATH", os.defpath)
     # Ranks that a batch script starts with srun take their node's name from Slurm.
-    theirs = None if launch.get("is_script") else name
-    env[_NODE] = json.dumps([socket.gethostname(), theirs, os.path.join(folder, layout.PROBE_PIPE)])
-    launch.update(command=[fill(word) for word in launch["command"]], env=env, host=name, clock=clock, attempt=attempt)
-    with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        json.dump(launch, file)
+    theirs = None if launch.is_script else name
+    address = orders.NodeAddress(socket.gethostname(), theirs, os.path.join(folder, layout.PROBE_PIPE))
+    env[layout.NODE_VARIABLE] = wire.encode(address).decode()
+    command = [fill(word) for word in launch.command]
+    own = dataclasses.replace(launch, command=command, env=env, host=name, clock=clock, attempt=attempt)
+    with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(wire.encode(own))
     os.rename(f"{path}.new", path)
     return folder
 
 
-def settle_in_slurm(attempt: str, master: str) -> str:
+def prepare_in_slurm(attempt: str, master: str) -> str:
     number = int(os.environ.get("SLURM_NODEID", 0))
     stamp = os.path.join(attempt, f"clock-{number}")
     with open(stamp, "w") as file:
         # The file server's clock is the one that all nodes can see. It may count whole seconds.
         offset = os.fstat(file.fileno()).st_mtime - time.time()
     os.unlink(stamp)
-    return settle(attempt, number, os.environ["SLURMD_NODENAME"], master, offset if abs(offset) > 1.5 else 0.0)
+    return prepare(attempt, number, os.environ["SLURMD_NODENAME"], master, offset if abs(offset) > 1.5 else 0.0)

@@ -9,14 +9,13 @@ import select
 import subprocess
 import time
 
-from ...exporters.protocol import layout
+from ...exporters.protocol import layout, records
 from .sidecars import Terminal
 from .streams import Segments, Stream
 
 _SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python names only from 3.10
 _PIPE_BYTES = 1 << 20
 _GATHER_SECONDS = 0.002  # a job that woke us for each line would pay for that
-_STREAM_OF = {b'{"type":"step"': layout.STEPS, b'{"type":"pulse': layout.PULSES}
 
 
 def _open(path: str) -> tuple[int, int]:
@@ -69,7 +68,7 @@ class Pipes:
     def start(self, echo: bool = False) -> None:
         """Start the writing threads. Call it after the job has been forked. `echo` copies the output to ours."""
         self._echo = echo
-        for name, count in ((layout.OUTPUT, 16), (layout.STEPS, 8), (layout.EVENTS, 4), (layout.PULSES, 3)):
+        for name, count in ((layout.OUTPUT, 16), (layout.STEPS, 8), (layout.EVENTS, 4), (layout.HEARTBEATS, 3)):
             self._streams[name] = Stream(Segments(self._folder, name, count))
 
     def discard_output(self) -> None:
@@ -88,18 +87,18 @@ class Pipes:
                 os.write(1, output)
         if 0 < len(output) < _PIPE_BYTES // 8:
             time.sleep(_GATHER_SECONDS)
-        *records, partial = (self._partial_record + _take(self._probe)).split(b"\n")
+        *lines, partial = (self._partial_record + _take(self._probe)).split(b"\n")
         self._partial_record = partial[-_PIPE_BYTES:]
-        sorted_records: dict[str, list[bytes]] = {}
-        for record in records:
-            sorted_records.setdefault(_STREAM_OF.get(record[:14], layout.EVENTS), []).append(record)
-        for name, chosen in sorted(sorted_records.items()):
+        by_stream: dict[str, list[bytes]] = {}
+        for line in lines:
+            by_stream.setdefault(records.stream_of(line), []).append(line)
+        for name, chosen in sorted(by_stream.items()):
             self._streams[name].append(b"\n".join(chosen) + b"\n")
-        if layout.STEPS in sorted_records:
+        if layout.STEPS in by_stream:
             self.last_step = time.monotonic()
 
-    def add_pulse(self, record: bytes) -> None:
-        self._streams[layout.PULSES].append(record)
+    def add_heartbeat(self, line: bytes) -> None:
+        self._streams[layout.HEARTBEATS].append(line)
 
     def finish(self) -> None:
         if self._terminal:

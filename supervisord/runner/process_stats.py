@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from typing import Callable
 
+from ...exporters.protocol import wire
+from ...exporters.protocol.records import ProcessStats, ProcessUsage
 from . import processes
 from .processes import Process
 
@@ -27,8 +28,8 @@ def report_for_ever(
         members: list[Process] = [p for p in found if p.pid in roots] + processes.descendants(roots, found)
         strangers = pids - {process.pid for process in members}
         rows = {
-            p.pid: [p.cpu_ticks / os.sysconf("SC_CLK_TCK"), processes.bytes_moved(p.pid), p.is_stopped]
+            p.pid: ProcessUsage(p.cpu_ticks / os.sysconf("SC_CLK_TCK"), processes.bytes_moved(p.pid), p.is_stopped)
             for p in members
             if p.pid != os.getpid()
         }
-        write(json.dumps({"type": "vitals", "host": host, "time": time.time(), "processes": rows}).encode() + b"\n")
+        write(wire.to_line(ProcessStats(host, rows).stamp(None, os.getpid(), time.time())))

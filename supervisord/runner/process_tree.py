@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import contextlib
 import ctypes
-import json
 import os
 import resource
 import signal
 import socket
 import subprocess
-import tempfile
 import time
 from typing import IO, Any
 
-from ...exporters.protocol import layout
+from ...exporters.protocol import layout, wire
+from ...exporters.protocol.journal import JobStarted, JobStatus
+from ...exporters.protocol.orders import Launch, WarmRelease
 from . import processes
 from .pipes import Pipes
 from .processes import Process
@@ -31,10 +31,10 @@ def become_subreaper() -> None:
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-class Family:
+class ProcessTree:
     """Started by this runner, or adopted from one that was killed."""
 
-    def __init__(self, launch: dict[str, Any]) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.root: Process | None = None
         self.root_ended = False
@@ -48,37 +48,38 @@ class Family:
 
     def start(self, pipes: Pipes, waiting: bool = False) -> None:
         """With `waiting`, the command is a warm interpreter, which reads the real one from `release`."""
-        output = pipes.open_terminal(*self.launch["terminal"]) if self.launch.get("terminal") else pipes.job_output
+        output = pipes.open_terminal(*self.launch.terminal[:2]) if self.launch.terminal else pipes.job_output
         become_subreaper()
         options: dict[str, Any] = {
-            "cwd": self.launch["cwd"],
-            "env": self.launch["env"],
+            "cwd": self.launch.cwd,
+            "env": self.launch.env,
             "stdout": output,
             "stderr": output,
             "pass_fds": [pipes.job_probe],
-            "start_new_session": not self.launch.get("in_slurm"),  # Slurm may know a job by its process group
+            "start_new_session": not self.launch.in_slurm,  # Slurm may know a job by its process group
             "preexec_fn": self._take_on_the_shells_settings,
         }
         # `env` execs as a shell would: it also runs a script that has no #! line.
         with self._open_stdin() as given:
-            command = ["/usr/bin/env", "--", *self.launch["command"]]
+            command = ["/usr/bin/env", "--", *self.launch.command]
             self._child = subprocess.Popen(command, stdin=subprocess.PIPE if waiting else given, **options)
         self.root = processes.look_up(self._child.pid) or Process(self._child.pid, 0, 0, 0)
 
     def _open_stdin(self) -> IO[bytes]:
-        if not self.launch.get("stdin"):
+        if not self.launch.stdin:
             return open(os.devnull, "rb")
+        import tempfile  # it would take a tenth of the memory of every runner
+
         file = tempfile.TemporaryFile()  # noqa: SIM115
-        file.write(base64.b64decode(self.launch["stdin"]))
+        file.write(binascii.a2b_base64(self.launch.stdin))
         file.seek(0)
         return file
 
     def release(self) -> None:
         stdin = self._child.stdin if self._child else None
         assert stdin
-        order = {"command": self.launch["command"], "env": self.launch["env"]}
         with contextlib.suppress(BrokenPipeError), stdin as pipe:
-            pipe.write(json.dumps(order).encode() + b"\n")
+            pipe.write(wire.encode(WarmRelease(self.launch.command, self.launch.env)) + b"\n")
 
     def kill(self) -> None:
         self._kill_at = 0.0
@@ -87,30 +88,30 @@ class Family:
             time.sleep(0.01)
         self.reap()
 
-    def adopt(self, started: dict[str, Any] | None, status: dict[str, Any] | None) -> None:
+    def adopt(self, job: JobStarted | None, status: JobStatus | None) -> None:
         if status:
-            self.root_ended, self.exit_code = True, status["code"]
-        if started and started.get("pid"):
-            self.root = Process(started["pid"], started["started"], 0, 0)
+            self.root_ended, self.exit_code = True, status.code
+        if job and job.pid:
+            self.root = Process(job.pid, job.started or 0, 0, 0)
             self._known.add(self.root[:2])
 
     def _take_on_the_shells_settings(self) -> None:
-        os.umask(self.launch["umask"])
+        os.umask(self.launch.umask)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        for name, (soft, hard) in self.launch["limits"].items():
+        for name, (soft, hard) in self.launch.limits.items():
             which = getattr(resource, name)
             try:
                 resource.setrlimit(which, (soft, hard))
             except (OSError, ValueError):  # above the agent's own hard limit: go as high as that
                 ceiling = resource.getrlimit(which)[1]
                 resource.setrlimit(which, (ceiling if soft < 0 else min(soft, ceiling), ceiling))
-        if self.launch["cpus"]:
+        if self.launch.cpus:
             with contextlib.suppress(OSError):
-                os.sched_setaffinity(0, self.launch["cpus"])
+                os.sched_setaffinity(0, self.launch.cpus)
 
     @property
     def host(self) -> str:
-        return str(self.launch.get("host") or socket.gethostname())
+        return self.launch.host or socket.gethostname()
 
     def roots(self) -> set[int]:
         """Pids that every member descends from, as far as that is known without a search."""
@@ -120,7 +121,7 @@ class Family:
         among = processes.everyone()
         if self._child:
             return processes.descendants([os.getpid()], among)
-        marker = self.launch["env"][layout.MARKER]
+        marker = self.launch.env[layout.MARKER]
         found = [
             process
             for process in among
@@ -165,7 +166,7 @@ class Family:
         Only the top of each tree is asked, so that a script can save on SIGTERM with its workers alive.
         """
         if self._kill_at is None:
-            self._kill_at = now + self.launch["grace_seconds"]
+            self._kill_at = now + self.launch.grace_seconds
         pids = {process.pid for process in members}
         for process in members:
             identity = process[:2]

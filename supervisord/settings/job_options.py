@@ -1,6 +1,5 @@
 """What a user asks for when they submit a job."""
 
-import dataclasses
 import datetime
 import math
 import os
@@ -8,10 +7,10 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.errors import UserError, suggestion
+from ..model.job import JobSpec, Shell
 from ..recovery import rules
 from ..text.formats import printable
 from . import schedule
@@ -56,64 +55,6 @@ OPTIONS: dict[str, type | tuple[type, ...]] = {
 SHELL_NEEDS = ("env", "umask", "limits", "cpus")
 SHELL: dict[str, type | tuple[type, ...]] = {"env": dict, "umask": int, "limits": dict, "stdin": str}
 SHELL |= dict.fromkeys(("cpus", "given", "terminal"), list)
-
-
-@dataclass(frozen=True)
-class JobSpec:
-    command: list[str]
-    cwd: str
-    name: str
-    owner: str = ""
-    resume_with: str | None = None
-    resumes_itself: bool = False
-    checkpoints: str | None = None
-    keep_checkpoints: bool = True
-    max_restarts: int = 5
-    hang_timeout: float | None = None
-    allow_batch_change: bool = False
-    alert_only: bool = False
-    standby: bool = False
-    gpus: int = 0
-    priority: int = 0
-    at: str | None = None
-    cron: str | None = None
-    timezone: str | None = None
-    after: str | None = None
-    slurm: bool = False
-    nodes: int = 0
-    partition: str | None = None
-    time: str | None = None
-    gres: str | None = None
-    account: str | None = None
-    sbatch: list[str] = field(default_factory=list)
-    script: str | None = None  # the user's own batch script, whose #SBATCH lines apply
-    hosts: list[str] = field(default_factory=list)
-    policy: dict[str, dict[str, Any]] = field(default_factory=dict)
-    knobs: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def is_local(self) -> bool:
-        return not (self.slurm or self.hosts)
-
-    @property
-    def runners(self) -> int:
-        return 1 if self.script else len(self.hosts) or self.nodes or 1
-
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-
-@dataclass(frozen=True)
-class Shell:
-    """What the job inherits from the shell that submitted it. It holds secrets, and stays in a 0600 file."""
-
-    env: dict[str, str]
-    umask: int
-    limits: dict[str, list[int]]
-    cpus: list[int]
-    given: list[str] = field(default_factory=list)  # the variables that were set for this job
-    terminal: list[int] | None = None  # rows and columns, if its output is followed on one
-    stdin: str | None = None  # in base64
 
 
 def shell_from(values: dict[str, Any]) -> Shell:

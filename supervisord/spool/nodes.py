@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnosis.attempt import is_sudden
-from ..diagnosis.log_filter import sieve
+from ..diagnosis.log_filter import relevant_lines
 from ..model.verdict import Source
 from ..watch import stops
 from .reader import Spool
@@ -93,5 +93,5 @@ class Nodes:
         for spool in chosen:
             was_stopped = spool.journal.get("exit", {}).get("stopped") and spool.folder.name in printed
             output = spool.all_output(printed[spool.folder.name]) if was_stopped else spool.all_output()
-            sources.append(Source(spool.host if len(self.spools) > 1 else "output", sieve(output, needles)))
+            sources.append(Source(spool.host if len(self.spools) > 1 else "output", relevant_lines(output, needles)))
         return sources

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...exporters.protocol import layout
+from ...exporters.protocol import journal, layout
 
 _READ_BYTES = 1 << 20
 
@@ -84,13 +84,13 @@ class Spool:
 
     def read_journal(self) -> None:
         if news := _read_from(self._journal_path, self._journal_size):
-            self.journal, self._journal_size = layout.read_journal(str(self.folder)), self._journal_size + len(news)
+            self.journal, self._journal_size = journal.read(str(self.folder)), self._journal_size + len(news)
 
     def records(self) -> Iterator[dict[str, Any]]:
         self._names = _names(str(self.folder))
         if "runner" not in self.journal:
             self.read_journal()
-        for name in (layout.EVENTS, layout.STEPS, layout.PULSES):
+        for name in (layout.EVENTS, layout.STEPS, layout.HEARTBEATS):
             tail = self._tails[name]
             while data := tail.read(self._names):
                 yield from self._whole_records(name, data)

@@ -120,6 +120,5 @@ def find_job(session: Session, reference: str | int) -> Job:
     if job := session.scalars(query.order_by(Job.id.desc()).limit(1)).first():
         return job
     names = session.scalars(sqlalchemy.select(Job.name).order_by(Job.id.desc()).limit(200)).all()
-    guess = suggestion(text, names) if names and not is_id else ""
-    hint = guess if guess.startswith("Did") else "`trainmedic list` shows the jobs."
+    hint = suggestion(text, () if is_id else names, otherwise="`trainmedic list` shows the jobs.")
     raise NotFoundError(f"There is no job {text!r}. {hint}")

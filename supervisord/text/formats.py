@@ -1,7 +1,7 @@
 """Sentences for people, in English and Chinese."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 LANGUAGES = ("en", "zh")
@@ -14,6 +14,13 @@ class Text:
 
     def get(self, language: str) -> str:
         return self.zh if language == "zh" and self.zh else self.en
+
+    def in_all_languages(self) -> dict[str, str]:
+        return {language: self.get(language) for language in LANGUAGES}
+
+    @classmethod
+    def from_languages(cls, said: Mapping[str, str]) -> "Text":
+        return cls(said.get("en", ""), said.get("zh", ""))
 
     def __bool__(self) -> bool:
         return bool(self.en)

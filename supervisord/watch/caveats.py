@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from ...exporters.protocol.runs import Proof, program_of
-from ..model.finding import Finding
+from ..model.checkpoint import Checkpoint, CheckpointHealth
+from ..model.finding import Finding, FindingKind
 from ..model.plan import Plan
 from ..model.run import Run, RunState
-from ..observe.saved_files import HEALTHY, Checkpoint
 from ..text.formats import Text, join, printable
 from ..text.masking import mask
 
@@ -27,7 +27,7 @@ def while_running(runs: Sequence[Run]) -> Iterator[Finding]:
             f"{who.en} has diverged. It seems to be one of several, so its program is left to go on.",
             f"{who.zh}已发散。它似乎是多次训练中的一次，因此不干预程序，让其继续运行。",
         )
-        yield Finding(f"trial {run.id}", "trial_diverged", summary, alerts=True)
+        yield Finding(f"trial {run.id}", FindingKind.TRIAL_DIVERGED, summary, alerts=True)
     for run in [run for run in runs if run.worse and run.worse.is_severe and not run.has_diverged][:_MOST]:
         assert run.worse
         who, (since, best, peak, *_) = label(run, runs), run.worse
@@ -37,7 +37,7 @@ def while_running(runs: Sequence[Run]) -> Iterator[Finding]:
             f"{who.zh}的效果已经丢失：损失曾降到 {best:.3g}，从第 {since} 步起升到了 {peak:.3g}。"
             "如非有意，可用 `trainmedic restart JOB --lr-scale 0.5` 回退到此前。",
         )
-        yield Finding(f"worse {run.id}", "loss_worse", summary, alerts=True)
+        yield Finding(f"worse {run.id}", FindingKind.LOSS_WORSE, summary, alerts=True)
 
 
 def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterator[Finding]:
@@ -53,7 +53,11 @@ def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterat
                 f"{who.zh}结束时远差于此前的水平：到第 {since} 步为止损失为 {best:.3g}，"
                 f"之后升到 {peak:.3g}，结束时为 {level:.3g}。",
             )
-            good = [c for c in checkpoints if c.run == run.id and c.health == HEALTHY and (c.step or 0) < since]
+            good = [
+                c
+                for c in checkpoints
+                if c.run == run.id and c.health == CheckpointHealth.HEALTHY and (c.step or 0) < since
+            ]
             if good and run is runs[-1] and not run.is_trial:
                 how = Text(
                     f"The checkpoint of step {good[-1].step} is held: "
@@ -61,7 +65,7 @@ def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterat
                     f"第 {good[-1].step} 步的检查点已保留，可用 `trainmedic restart JOB --lr-scale 0.5` 回退到它。",
                 )
                 what = join([what, how])
-        yield Finding(f"ruined {run.id}", "run_ruined", what)
+        yield Finding(f"ruined {run.id}", FindingKind.RUN_RUINED, what)
     unfinished = (RunState.FAILED, RunState.UNFINISHED)
     for run in [run for run in runs[:-1] if run.state in unfinished and not run.has_diverged][:_MOST]:
         who = label(run, runs)
@@ -69,7 +73,7 @@ def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterat
             f"{who.en} was cut short at step {run.last_step}, and the command went on without it.",
             f"{who.zh}在第 {run.last_step} 步中断，命令跳过它继续执行了。",
         )
-        yield Finding(f"failed {run.id}", "run_failed", summary)
+        yield Finding(f"failed {run.id}", FindingKind.RUN_FAILED, summary)
 
 
 def of_resume(plan: Plan, proof: Proof | None, runs: Sequence[Run], has_ended: bool) -> Finding | None:
@@ -86,7 +90,7 @@ def of_resume(plan: Plan, proof: Proof | None, runs: Sequence[Run], has_ended: b
         f"Nothing proves that the script went on from {path}. If it replaces that checkpoint, the old one is kept.",
         f"无法证明脚本是从 {path} 续训的。如果它覆盖该检查点，旧文件会被保留。",
     )
-    return Finding("unproven", "resume_unproven", summary)
+    return Finding("unproven", FindingKind.RESUME_UNPROVEN, summary)
 
 
 def _of_unseen_count(checkpoint: Checkpoint, resumed: Sequence[Run]) -> Finding:
@@ -97,7 +101,7 @@ def _of_unseen_count(checkpoint: Checkpoint, resumed: Sequence[Run]) -> Finding:
         f"脚本从第 {checkpoint.step} 步的权重继续训练，累计 {total} 步。如果多于预期，说明它又从 0 开始计数："
         "之后的保存中没有看到步数或轮数。",
     )
-    return Finding("unproven", "resume_unproven", summary)
+    return Finding("unproven", FindingKind.RESUME_UNPROVEN, summary)
 
 
 def of_kept(kept: dict[str, str]) -> Finding:
@@ -107,4 +111,4 @@ def of_kept(kept: dict[str, str]) -> Finding:
         f"The restart replaced {path}. What it held before is kept as {copy}{others.en}.",
         f"重启后 {path} 被替换，原有内容保留在 {copy}{others.zh}。",
     )
-    return Finding("kept", "files_kept", summary)
+    return Finding("kept", FindingKind.FILES_KEPT, summary)

@@ -3,25 +3,25 @@
 from ...exporters.probe.process.options import EPOCHS, LENGTHS
 from ..observe import knobs
 from ..observe.observation import Observation
-from ..observe.stall_clock import Rhythm
+from ..observe.stall_clock import StallClock
 
 _STEPS = (*LENGTHS, "train_steps", "num_train_steps", "max_iter", "iters", "iterations", "num_iters", "max_update")
 
 
-def of(seen: Observation, rhythm: Rhythm) -> tuple[int | None, float | None]:
+def of(seen: Observation, clock: StallClock) -> tuple[int | None, float | None]:
     """Its steps in all, and the seconds that are left: from its settings, or from a progress bar that counts steps."""
     step, rank = seen.step, next(iter(seen.stepping), None)
     if step is None or not rank:
         return None, None
     words = [
-        *(f"{name}={value}" for name, value in rank.hello.get("options", {}).items()),
-        *rank.hello.get("arguments", ()),
+        *(f"{name}={value}" for name, value in rank.hello.options.items()),
+        *rank.hello.arguments,
     ]
     steps, epochs, accumulation = (
         next((knob.value for knob in knobs.find_in_words(words, names) if knob.value > 0), 0)
         for names in (_STEPS, EPOCHS, knobs.ACCUMULATION)
     )
-    batches = rank.epochs[0].get("batches", 0) if rank.epochs else 0
+    batches = rank.epochs[0].batches if rank.epochs else 0
     total = int(steps or seen.bar_total or epochs * batches / (accumulation or 1))
-    pace = rhythm.usual_step(seen)
+    pace = clock.usual_step(seen)
     return (total, pace and (total - step) * pace) if total and total >= step else (None, None)

@@ -10,6 +10,7 @@ import pytest
 from support.harness import BIN, JOBS, TORCHRUN, free_port
 from support.jobs import loops
 from support.probed import probed
+from trainmedic.exporters.protocol.checkpoints import FileKind
 from trainmedic.supervisord.observe import saved_files
 from trainmedic.supervisord.observe.observation import Observation
 
@@ -102,5 +103,5 @@ def test_library(tmp_path, name):
     assert not [record for record in records if record["type"] == "fault"]
     files = [record for record in records if record["type"] in ("saving", "saved", "renamed")]
     newest = saved_files.build(files, 1, len(truths), None)[-1]
-    assert (newest.step, newest.kind) == (len(truths), saved_files.RESUMABLE)
+    assert (newest.step, newest.kind) == (len(truths), FileKind.RESUMABLE)
     assert os.path.basename(newest.path) in ("checkpoint-12", "epoch=3-step=12.ckpt", "global_step6")

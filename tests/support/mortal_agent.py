@@ -14,7 +14,7 @@ from pathlib import Path
 import sqlalchemy
 
 from trainmedic.alerts import delivery
-from trainmedic.exporters.protocol import layout
+from trainmedic.exporters.protocol import journal, layout
 from trainmedic.supervisord.api import server
 from trainmedic.supervisord.checkpoints import custody, links
 from trainmedic.supervisord.diagnosis import catalog
@@ -58,7 +58,7 @@ def writes(_, connection):
 
 
 watch(sqlalchemy.engine.default.DefaultDialect, "do_commit", writes)
-watch(control, "ensure_runner", lambda folder: not layout.read_journal(folder))
+watch(control, "ensure_runner", lambda folder: not journal.read(folder))
 watch(custody, "_make")
 for module, names in ((runtime, ("copy", "prepare", "release")), (links, ("tidy",)), (delivery, ("send",))):
     for each in names:

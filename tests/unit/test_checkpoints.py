@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 
 from trainmedic.supervisord.checkpoints import inspect
+from trainmedic.supervisord.model.checkpoint import CheckpointHealth, of_best_kind
 from trainmedic.supervisord.observe import saved_files
 
 
@@ -14,9 +15,9 @@ from trainmedic.supervisord.observe import saved_files
 def test_a_torn_file_is_noticed_without_loading_it(tmp_path, name, save):
     path = tmp_path / name
     save({"weight": torch.ones(1000)}, str(path))
-    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [saved_files.HEALTHY]
+    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [CheckpointHealth.HEALTHY]
     os.truncate(path, 2000)
-    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [saved_files.PARTIAL]
+    assert [c.health for c in inspect.by_glob(str(path), 1, {}, [])] == [CheckpointHealth.PARTIAL]
 
 
 def record(path, step, kind="resumable", type="saved"):
@@ -36,7 +37,7 @@ def test_a_checkpoint_from_a_spike_that_passed_is_sound_and_exports_come_last():
     found = saved_files.mark_proven(
         saved_files.build([*records, record("/c/best.pt", 7, "snapshot")], 1, 9, None), safe_step=3
     )
-    assert [(c.step, c.health) for c in saved_files.of_best_kind(found)] == [(1, "healthy"), (5, "unstable")]
+    assert [(c.step, c.health) for c in of_best_kind(found)] == [(1, "healthy"), (5, "unstable")]
 
 
 def test_copies_are_one_checkpoint_and_saved_tensors_are_none():

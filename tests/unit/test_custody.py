@@ -8,11 +8,11 @@ import types
 
 import pytest
 
+from trainmedic.exporters.protocol.checkpoints import FileKind
 from trainmedic.supervisord.agent.attempts.move_journal import Journal, Purpose
 from trainmedic.supervisord.checkpoints import backups, custody, inspect, rollback
 from trainmedic.supervisord.home.paths import Home
-from trainmedic.supervisord.observe import saved_files
-from trainmedic.supervisord.observe.saved_files import Checkpoint, File
+from trainmedic.supervisord.model.checkpoint import Checkpoint, CheckpointHealth, File
 from trainmedic.supervisord.recovery import resume
 
 
@@ -36,7 +36,7 @@ class Disk:
             status = file.stat()
             files.append(File(str(file), status.st_size, status.st_mtime_ns, str(kept), (role or {}).get(name, "")))
         where = str(self.work / (names[0] if path is None else path))
-        self.line.append(Checkpoint(where, step, step, 1, saved_files.RESUMABLE, saved_files.HEALTHY, tuple(files)))
+        self.line.append(Checkpoint(where, step, step, 1, FileKind.RESUMABLE, CheckpointHealth.HEALTHY, tuple(files)))
 
     def journal(self):
         job = types.SimpleNamespace(id=1, attempts=[], spec={"cwd": str(self.work)})

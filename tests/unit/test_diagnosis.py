@@ -39,7 +39,7 @@ def timeout(rank, operation="ALLREDUCE"):
 
 
 def of(text, exit_code=None):
-    return diagnose([Source("log", log_filter.sieve([text.encode()], NEEDLES))], exit_code)
+    return diagnose([Source("log", log_filter.relevant_lines([text.encode()], NEEDLES))], exit_code)
 
 
 def of_files(*paths, exit_code=None):
@@ -229,7 +229,9 @@ def test_advice_uses_the_numbers(figures, kind, said):
 
 def test_a_cause_buried_in_a_large_log_keeps_its_line_number():
     filler = b"compiling kernel variant number 1234\n" * 100_000
-    lines = log_filter.sieve([filler, filler[:370], raised(OOM, 5).encode(), filler, failed(1, 5).encode()], NEEDLES)
+    lines = log_filter.relevant_lines(
+        [filler, filler[:370], raised(OOM, 5).encode(), filler, failed(1, 5).encode()], NEEDLES
+    )
     got = diagnose([Source("log", lines)], 1)
     assert (got.category, got.rank, got.evidence[0].line) == ("gpu_oom", 5, 100_014)
     assert len(lines) < 30_000
@@ -268,7 +270,7 @@ PIECES += ["-- Process 1 terminated with", "During handling of the above", "loss
     st.integers(-70, 300),
 )
 def test_any_text_gets_a_verdict(pieces, exit_code):
-    lines = log_filter.sieve(["".join(pieces).encode(errors="replace")], NEEDLES)
+    lines = log_filter.relevant_lines(["".join(pieces).encode(errors="replace")], NEEDLES)
     got = diagnose([Source("log", lines)], exit_code)
     assert got.category in catalog.categories()
     assert all(evidence.text.replace("\u200d", "").isprintable() for evidence in got.evidence)

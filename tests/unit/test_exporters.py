@@ -15,7 +15,7 @@ from support.harness import ROOT, Metrics, program, shared
 from trainmedic.deploy import dashboards
 from trainmedic.exporters import metrics, progress
 from trainmedic.exporters.devices import ascend, selection
-from trainmedic.exporters.devices.selection import Device
+from trainmedic.exporters.protocol.devices import Device
 
 
 @pytest.mark.parametrize(

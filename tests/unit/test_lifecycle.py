@@ -12,8 +12,8 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from trainmedic.exporters.devices.selection import Device
-from trainmedic.exporters.protocol import layout
+from trainmedic.exporters.protocol import journal, layout, orders
+from trainmedic.exporters.protocol.devices import Device
 from trainmedic.supervisord.agent.attempts.supervisor import Supervisor
 from trainmedic.supervisord.agent.context import Context
 from trainmedic.supervisord.agent.notify.outbox import Outbox
@@ -22,8 +22,9 @@ from trainmedic.supervisord.executors import runtime
 from trainmedic.supervisord.home.paths import Home
 from trainmedic.supervisord.model import lifecycle
 from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.model.job import JobSpec, Shell
+from trainmedic.supervisord.model.lifecycle import JobState
 from trainmedic.supervisord.runner import control
-from trainmedic.supervisord.settings.job_options import JobSpec, Shell
 from trainmedic.supervisord.store.database import Database
 
 DEVICES = [Device(index, f"GPU-{index}", "", "cuda", {"up": 1}) for index in range(2)]
@@ -57,7 +58,7 @@ class Lifecycle(RuleBasedStateMachine):
             shutil.rmtree(self.folder)
 
     def run(self, attempt):
-        if not layout.read_journal(attempt):
+        if not journal.read(attempt):
             assert Path(attempt, layout.LAUNCH).exists()
             layout.write_journal(attempt, "runner", boot="played")
             self.alive.append(Path(attempt))
@@ -101,7 +102,7 @@ class Lifecycle(RuleBasedStateMachine):
     def attempt_ends(self, which, code):
         if self.alive:
             attempt = str(self.alive.pop(which % len(self.alive)))
-            layout.write_journal(attempt, "exit", code=code, stopped=bool(code) and layout.is_ordered_to_stop(attempt))
+            layout.write_journal(attempt, "exit", code=code, stopped=bool(code) and orders.is_ordered_to_stop(attempt))
 
     @precondition(lambda self: self.ids)
     @rule(which=SOME)
@@ -116,7 +117,7 @@ class Lifecycle(RuleBasedStateMachine):
         try:
             self.requests.restart(str(job.id), None, False, {})
         except UserError:
-            assert job.state == lifecycle.QUEUED
+            assert job.state == JobState.QUEUED
         else:
             self.cancelled = {pair for pair in self.cancelled if pair[0] != job.id}
 
@@ -125,7 +126,7 @@ class Lifecycle(RuleBasedStateMachine):
         jobs = {job.id: job for job in self.jobs()}
         running = collections.Counter(int(attempt.parent.name) for attempt in self.alive)
         assert self.context.problems == {}
-        assert all(count == 1 and jobs[job_id].state == lifecycle.RUNNING for job_id, count in running.items())
+        assert all(count == 1 and jobs[job_id].state == JobState.RUNNING for job_id, count in running.items())
         assert all(len(jobs[job_id].attempts) <= count for job_id, count in self.cancelled), "it ran on after a cancel"
         held = [uuid for job_id in running for uuid in jobs[job_id].attempts[-1].plan["gpus"]]
         assert len(set(held)) == sum(jobs[job_id].spec["gpus"] for job_id in running)

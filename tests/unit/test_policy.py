@@ -6,26 +6,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainmedic.exporters.protocol.checkpoints import FileKind
 from trainmedic.supervisord.model import lifecycle
+from trainmedic.supervisord.model.attempt import Outcome
+from trainmedic.supervisord.model.checkpoint import Checkpoint, CheckpointHealth, File
 from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.model.job import JobSpec
+from trainmedic.supervisord.model.lifecycle import JobState
 from trainmedic.supervisord.model.plan import Plan, render
-from trainmedic.supervisord.observe import knobs, saved_files
-from trainmedic.supervisord.observe.saved_files import Checkpoint, File
-from trainmedic.supervisord.recovery import policy, rules
-from trainmedic.supervisord.recovery.situation import Machine, Outcome, Past, Situation
-from trainmedic.supervisord.settings.job_options import JobSpec
+from trainmedic.supervisord.observe import knobs
+from trainmedic.supervisord.recovery import knob_edits, policy, rules
+from trainmedic.supervisord.recovery.situation import Machine, Situation
 
 SPEC = JobSpec(["python", "t.py"], "/w", "t", resume_with="--resume {checkpoint}")
 
 
-def saved(step, health=saved_files.HEALTHY, attempt=1):
+def saved(step, health=CheckpointHealth.HEALTHY, attempt=1):
     path = f"/w/{step}.pt"
-    return Checkpoint(path, step, attempt * 1000 + step, attempt, saved_files.RESUMABLE, health, (File(path, 1, 1),))
+    return Checkpoint(path, step, attempt * 1000 + step, attempt, FileKind.RESUMABLE, health, (File(path, 1, 1),))
 
 
 def ended(category, checkpoints=(), plan=None, **outcome):
     known = {"has_probe": True, "applied": ["lr_scale"], "script": "t.py"}
-    return Past(plan or Plan(), Outcome(category, **known | outcome), list(checkpoints))
+    return PastAttempt(plan or Plan(), Outcome(category, **known | outcome), list(checkpoints))
 
 
 def decide(*attempts, spec=SPEC, env=None, documents=None, **more):
@@ -69,7 +72,7 @@ def test_knobs_in_variables_and_files_and_by_name():
     text = "data:\n  rows: &r 8  # per GPU\nlr: 1e-3\nsplit: 2\n"
     spec = replace(SPEC, knobs={"micro_batch": "data.rows", "accumulation": "split"})
     plan = decide(ended("gpu_oom"), spec=spec, documents={"c.yaml": text}).plan
-    assert knobs.edit_document(text, plan.config_edits["c.yaml"]) == text.replace("8", "4").replace("2", "4")
+    assert knob_edits.edit_document(text, plan.config_edits["c.yaml"]) == text.replace("8", "4").replace("2", "4")
 
 
 def test_a_strangers_memory_is_waited_for_and_not_answered_with_a_smaller_batch():
@@ -85,7 +88,7 @@ def test_more_processes_than_devices():
 
 
 def test_divergence_goes_back_past_the_poisoned_and_then_further():
-    first = ended("divergence", [saved(10), saved(20), saved(30, saved_files.POISONED)])
+    first = ended("divergence", [saved(10), saved(20), saved(30, CheckpointHealth.POISONED)])
     plan = decide(first).plan
     assert (plan.checkpoint.step, plan.set_aside, plan.lr_scale) == (20, ["/w/30.pt"], 0.5)
     second = ended("divergence", plan=plan)
@@ -132,7 +135,10 @@ def test_no_history_leads_to_a_harmful_restart(history, can_resume, budget):
     attempts, plan, since_progress = [], Plan(), 0
     for number, (category, soundness) in enumerate(history, 1):
         start = plan.checkpoint.step if plan.checkpoint else 0
-        healths = [saved_files.HEALTHY if sound else saved_files.POISONED for sound in sorted(soundness, reverse=True)]
+        healths = [
+            CheckpointHealth.HEALTHY if sound else CheckpointHealth.POISONED
+            for sound in sorted(soundness, reverse=True)
+        ]
         written = [saved(start + i + 1, health, number) for i, health in enumerate(healths)]
         attempts.append(ended(category, written, plan))
         decision = decide(*attempts, spec=spec)
@@ -147,14 +153,14 @@ def test_no_history_leads_to_a_harmful_restart(history, can_resume, budget):
         assert can_resume or not everything
         assert decision.plan.lr_scale == plan.lr_scale * (0.5 if category == "divergence" else 1)
         plan = decision.plan
-        assert bool(plan.checkpoint) == any(c.health == saved_files.HEALTHY for c in everything)
+        assert bool(plan.checkpoint) == any(c.health == CheckpointHealth.HEALTHY for c in everything)
         assert not plan.checkpoint or (
-            plan.checkpoint.health == saved_files.HEALTHY and plan.checkpoint.path not in plan.set_aside
+            plan.checkpoint.health == CheckpointHealth.HEALTHY and plan.checkpoint.path not in plan.set_aside
         )
 
 
 def test_only_a_waiting_job_can_start_and_only_a_running_one_can_end():
-    for state in lifecycle.STATES:
+    for state in JobState:
         for event, allowed in (("start", ("queued", "restarting")), ("succeed", ("running",)), ("fail", ("running",))):
             if state in allowed:
                 assert lifecycle.after(state, event) != state

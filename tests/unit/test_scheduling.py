@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainmedic.exporters.devices.selection import Device, variables_for
+from trainmedic.exporters.devices.selection import variables_for
+from trainmedic.exporters.protocol.devices import Device
 from trainmedic.supervisord.agent.queue.allocation import Claim, share_out
 from trainmedic.supervisord.executors import rendezvous
 from trainmedic.supervisord.executors.slurm import sbatch
 from trainmedic.supervisord.model.errors import UserError
+from trainmedic.supervisord.model.job import JobSpec
 from trainmedic.supervisord.settings import schedule
-from trainmedic.supervisord.settings.job_options import JobSpec
 
 GPUS = list("abcdefgh")
 

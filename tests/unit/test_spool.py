@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.harness import until
-from trainmedic.exporters.protocol import layout
+from trainmedic.exporters.protocol import journal, layout
 from trainmedic.supervisord.executors import runtime
 from trainmedic.supervisord.runner import control, processes, streams
 from trainmedic.supervisord.spool.reader import Spool
@@ -72,5 +72,5 @@ def test_after_a_reboot_the_runner_reports_it_and_starts_nothing(tmp_path):
     (tmp_path / layout.JOURNAL).write_text(json.dumps({"type": "runner", "boot": "an earlier one", "pid": 1}))
     runtime.release(tmp_path)
     control.ensure_runner(str(tmp_path))
-    assert until(lambda: layout.read_journal(str(tmp_path)).get("exit"))["lost"] == "reboot"
+    assert until(lambda: journal.read(str(tmp_path)).get("exit"))["lost"] == "reboot"
     assert not (tmp_path / "started").exists()

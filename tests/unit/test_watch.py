@@ -2,15 +2,15 @@
 
 import pytest
 
-from trainmedic.exporters.devices.selection import Device
 from trainmedic.exporters.probe.health.stability import Health
 from trainmedic.exporters.probe.heartbeat import resources, stack
+from trainmedic.exporters.protocol.devices import Device
 from trainmedic.supervisord.cli.doctor import checks
 from trainmedic.supervisord.model.plan import Plan
 from trainmedic.supervisord.observe import divergence
 from trainmedic.supervisord.observe.observation import Observation
 from trainmedic.supervisord.observe.series import Climb
-from trainmedic.supervisord.observe.stall_clock import Rhythm
+from trainmedic.supervisord.observe.stall_clock import StallClock
 from trainmedic.supervisord.watch import eta, findings, machine, peers, stall
 
 SITE = "/env/lib/python3.11/site-packages/"
@@ -20,7 +20,7 @@ OWN = [("/job/dataset.py", 88, "read")]
 
 class Job:
     def __init__(self, step_seconds=0.1, ranks=2):
-        self.seen, self.rhythm, self.now, self.step, self.ranks = Observation(), Rhythm(), 0.0, 0, range(ranks)
+        self.seen, self.clock, self.now, self.step, self.ranks = Observation(), StallClock(), 0.0, 0, range(ranks)
         for rank in self.ranks:
             self.send(rank, "hello", world_size=ranks)
         self.train(step_seconds)
@@ -33,7 +33,7 @@ class Job:
             self.now, self.step = self.now + seconds, self.step + 1
             for rank in self.ranks:
                 self.send(rank, "step", step=self.step, seconds=seconds, **fields(rank))
-            self.rhythm.note(self.seen, self.now, False)
+            self.clock.note(self.seen, self.now, False)
 
     def pause(self, seconds, frames=lambda now: OWN, cpu=0, io=0, stopped=False, timeout=None, output=False):
         """Rank 0 spins in NCCL. Returns after how long the warning came, and the stop."""
@@ -44,9 +44,9 @@ class Job:
                 self.send(rank, "pulse", stack=stack.compact(theirs), cpu=0, io=0)
             rows = {"10": [self.now, 0, stopped], "11": [cpu * self.now, io * self.now, stopped]}
             self.send(0, "vitals", processes=rows)
-            self.rhythm.note(self.seen, self.now, output)
-            warned = warned or (stall.is_worth_a_warning(self.seen, self.rhythm) and self.now - began)
-            hung = hung or (stall.is_hung(self.seen, self.rhythm, timeout) and self.now - began)
+            self.clock.note(self.seen, self.now, output)
+            warned = warned or (stall.is_worth_a_warning(self.seen, self.clock) and self.now - began)
+            hung = hung or (stall.is_hung(self.seen, self.clock, timeout) and self.now - began)
         return warned and round(warned), hung and round(hung)
 
 
@@ -158,7 +158,7 @@ def test_the_time_left(hello, output, total):
     job.send(0, "hello", **hello)
     job.send(0, "epoch", batches=50)
     job.seen.add_output(output, job.now)
-    assert eta.of(job.seen, job.rhythm) == (total, total and pytest.approx((total - 20) * 0.1))
+    assert eta.of(job.seen, job.clock) == (total, total and pytest.approx((total - 20) * 0.1))
 
 
 def test_sockets_on_one_node_are_no_finding():

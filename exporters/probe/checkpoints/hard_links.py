@@ -8,20 +8,20 @@ import shutil
 import stat
 from typing import Callable
 
+from ...protocol.checkpoints import LARGEST_COPY, FileKind
+from ...protocol.records import Removed
 from ..channel import channel, settings
 from ..process import identity, program
-from ..tensors.contents import DATA, INHERITED, RESUMABLE, SIDECAR, SNAPSHOT, WEIGHTS
 
-_WORTH = {WEIGHTS: 1, SNAPSHOT: 2, RESUMABLE: 3}
+_WORTH = {FileKind.WEIGHTS: 1, FileKind.SNAPSHOT: 2, FileKind.RESUMABLE: 3}
 _SPARE_BYTES = 256 << 20
-_LARGEST_COPY = 256 << 20  # where links are impossible; copying holds up the job
 _MOST_STEPS = 32  # whose files the script has not replaced. Links to those take no disk.
 
 
-class Link:
+class HardLink:
     """To one content of one name."""
 
-    def __init__(self, path: str, kept: str, step: int, kind: str, status: os.stat_result) -> None:
+    def __init__(self, path: str, kept: str, step: int, kind: FileKind, status: os.stat_result) -> None:
         self.path, self.kept, self.step, self.kind = path, kept, step, kind
         self.inode, self.size = (status.st_dev, status.st_ino), status.st_size
         self.until: int | None = None  # the step at which the name lost this content
@@ -30,45 +30,45 @@ class Link:
         return self.step <= step and (self.until is None or step < self.until)
 
 
-class Keeper:
+class HardLinks:
     """Holds every saved file that existed at any of at most six steps, and at fewer when the disk is short."""
 
     def __init__(self) -> None:
-        self._links: list[Link] = []
+        self._links: list[HardLink] = []
         self._steps: dict[int, int] = {}  # those that are held, with the worth of their best file
-        self._inodes = {number for _, number in settings.get("kept_inodes", ())}  # a node numbers devices its own way
+        self._inodes = set(settings.kept_inodes)
         self._safe: int | None = None
         self._good: int | None = None
         self._inherited: int | None = None  # its step
         self._count = 0
         self._largest = 0
 
-    def keep(self, path: str, step: int, kind: str, safe: int | None, good: int | None) -> str | None:
+    def keep(self, path: str, step: int, kind: FileKind, safe: int | None, good: int | None) -> str | None:
         """Link a finished file, and return where. Gradients were calm at `safe`, and the loss its best at `good`."""
-        if not settings.get("keep"):
+        if not settings.keep:
             return None
         self._safe, self._good = safe, good
         self._count += 1
-        name = f"attempt{settings['attempt']}-step{step}-{program.own_id()}-{os.getpid()}-{self._count}"
-        kept = self._link(path, f"{name}-{os.path.basename(path)}"[:200])
+        name = f"attempt{settings.attempt}-step{step}-{program.own_id()}-{os.getpid()}-{self._count}"
+        kept = self._link(path, f"{name}-{os.path.basename(path)}"[:200], settings.keep)
         for earlier in self._links:
             if earlier.path == path and earlier.until is None:
                 earlier.until = step
         if kept:
-            self._links.append(Link(path, kept, step, kind, os.stat(path)))
-            self._inherited = step if kind == INHERITED else self._inherited
-            if kind not in (SIDECAR, DATA):
+            self._links.append(HardLink(path, kept, step, kind, os.stat(path)))
+            self._inherited = step if kind == FileKind.INHERITED else self._inherited
+            if kind not in (FileKind.SIDECAR, FileKind.DATA):
                 self._steps[step] = max(self._steps.get(step, 0), _WORTH.get(kind, 0))
             self._largest = max(self._largest, sum(link.size for link in self._links if link.step == step))
             self.hold_only(len(self._steps))
         return kept
 
-    def _link(self, path: str, name: str) -> str | None:
+    def _link(self, path: str, name: str, in_home: str) -> str | None:
         # The home first: a folder of ours among the checkpoints could confuse the script's own listing.
-        folder, hidden = os.path.dirname(path), f".trainmedic-kept-{settings['job_key']}"
-        beside = [os.path.join(place, hidden) for place in (settings["cwd"], os.path.dirname(folder))]
+        folder, hidden = os.path.dirname(path), f".trainmedic-kept-{settings.job_key}"
+        beside = [os.path.join(place, hidden) for place in (settings.cwd, os.path.dirname(folder))]
         device = os.stat(path).st_dev
-        for root in (settings["keep"], *beside):
+        for root in (in_home, *beside):
             with contextlib.suppress(OSError):
                 if os.stat(os.path.dirname(root)).st_dev == device:
                     os.makedirs(root, exist_ok=True)
@@ -79,9 +79,9 @@ class Keeper:
                         continue
                     return os.path.join(root, name)
         with contextlib.suppress(OSError):
-            os.makedirs(settings["keep"], exist_ok=True)
-            if os.path.getsize(path) <= _LARGEST_COPY and shutil.disk_usage(settings["keep"]).free > 8 * _LARGEST_COPY:
-                return str(shutil.copy2(path, os.path.join(settings["keep"], name)))
+            os.makedirs(in_home, exist_ok=True)
+            if os.path.getsize(path) <= LARGEST_COPY and shutil.disk_usage(in_home).free > 8 * LARGEST_COPY:
+                return str(shutil.copy2(path, os.path.join(in_home, name)))
         return None
 
     def _by_value(self) -> list[int]:
@@ -110,7 +110,7 @@ class Keeper:
         for link in [link for link in self._links if link.until is None]:
             if _inode(link.path) != link.inode:
                 link.until = step
-                channel.send("removed", {"kept": link.kept, "step": step})
+                channel.send(Removed(link.kept, step))
         self.hold_only(len(self._steps))
 
     def on_rename(self, moved: Callable[[str], str], step: int) -> list[str]:
@@ -162,7 +162,7 @@ class Keeper:
         return put_back
 
     def _name_of(self, inode: tuple[int, int]) -> str | None:
-        folders = {os.path.dirname(link.kept) for link in self._links} | set(settings.get("kept_folders", ()))
+        folders = {os.path.dirname(link.kept) for link in self._links} | set(settings.kept_folders)
         found = (os.path.join(parent, n) for f in folders for parent, _, names in os.walk(f) for n in names)
         return next((path for path in found if _inode(path) == inode), None)
 
@@ -170,7 +170,7 @@ class Keeper:
         """The step at which this job, or the program `by`, saved the file, if the home still has a link to it."""
         with contextlib.suppress(OSError):
             inode = os.stat(path).st_ino
-            for entry in os.scandir(settings.get("keep") or ""):
+            for entry in os.scandir(settings.keep or ""):
                 if entry.inode() == inode and by in entry.name and os.path.samefile(entry.path, path):
                     return int(entry.name.split("-")[1][len("step") :])
         return None
@@ -188,7 +188,7 @@ class Keeper:
         return is_known or self.step_of(path) is not None
 
     def is_checkpoint(self, path: str) -> bool:
-        return any(link.path == path and link.kind not in (SIDECAR, DATA) for link in self._links)
+        return any(link.path == path and link.kind not in (FileKind.SIDECAR, FileKind.DATA) for link in self._links)
 
 
 def _inode(path: str) -> tuple[int, int] | None:

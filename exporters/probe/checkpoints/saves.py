@@ -11,18 +11,17 @@ import threading
 import time
 from typing import Any, Callable, Iterator, NamedTuple
 
-from ...protocol.runs import FileWritten
+from ...protocol.checkpoints import SUFFIXES, FileKind, Framework
+from ...protocol.records import FileWritten, Renamed, Saved, Saving
 from ..channel import channel, settings
 from ..patching import FAILED, Call, Part
 from ..process import program
 from ..runs.resume_proof import resume
 from ..runs.tracker import Run, runs
 from ..tensors import contents
-from ..tensors.contents import COMPANION, DATA, INHERITED, RESUMABLE, SIDECAR, SNAPSHOT, WEIGHTS
 from ..training.steps import steps
-from .hard_links import Keeper
+from .hard_links import HardLinks
 
-_SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors")
 _NO_MODEL = re.compile(r"\.(?:json|jsonl|ya?ml|txt|log|csv|tsv|md|html|png|jpe?g|gif|svg|pdf|mp4|wav|py)$|tfevents")
 _NOT_THE_JOBS = re.compile(r"^/(?:dev|proc|sys)/|/(?:\.cache|\.triton|__pycache__|torchinductor_[^/]*|\w+-packages)/")
 _AUDITED = frozenset(("open", "os.rename", "shutil.copyfile"))
@@ -30,9 +29,9 @@ _MOST_WRITTEN, _MOST_OPEN = 2000, 256
 _LARGEST_EXTRA = 1 << 20  # of a file beside a checkpoint that is worth a link
 
 
-class _Saving(NamedTuple):
+class _SaveInProgress(NamedTuple):
     path: str | None
-    kind: str
+    kind: FileKind
     target: Any
     put_back: Callable[[], None] | None
 
@@ -50,18 +49,18 @@ class Saves:
     def __init__(self) -> None:
         self.part = Part("checkpoints")
         self.folder: str | None = None  # of the newest save
-        self._keeper = Keeper()
+        self._links = HardLinks()
         self._lock = threading.RLock()  # frameworks save from background threads
         self._busy = False
         self._next_look = 0.0
         self._inherited: str | None = None
-        self._opened: dict[str, tuple[str | None, int]] = {}  # being written: path -> kind, step
-        self._known: dict[str, str] = {}  # saved lately: path -> kind
+        self._opened: dict[str, tuple[FileKind | None, int]] = {}  # being written: path -> kind, step
+        self._known: dict[str, FileKind] = {}  # saved lately: path -> kind
         self._written: set[str] = set()
         self._run: Run | None = None  # of the newest save
         self._saved_at: int | None = None
         self._has_saved = False  # since the last step
-        self._exported: tuple[int, str] | None = None  # the step at which a model or data went into memory, and which
+        self._exported: tuple[int, FileKind] | None = None  # when a model or data went into memory, and which
         self._counters: tuple[int, dict[str, int]] = (-1, {})
         self._noted: tuple[Any, ...] = ()
 
@@ -92,13 +91,13 @@ class Saves:
 
     def _note_removals(self) -> None:
         with self._alone():
-            self._keeper.note_removals(self._saved_at or 0)
+            self._links.note_removals(self._saved_at or 0)
 
     def after_last_step(self) -> None:
         """A shell loop would otherwise pile up every finished run's links."""
         if steps.health.calm and not steps.health.loss.worse_since:
             with self._alone():
-                self._keeper.hold_only(2)
+                self._links.hold_only(2)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -110,7 +109,7 @@ class Saves:
                 self._busy = was_busy
 
     def after_fork(self) -> None:
-        self._lock, self._busy, self._opened, self._keeper = threading.RLock(), False, {}, Keeper()
+        self._lock, self._busy, self._opened, self._links = threading.RLock(), False, {}, HardLinks()
 
     # Loading
 
@@ -119,25 +118,25 @@ class Saves:
         if (path := path_of(call.get(0, "f"))) and resume.is_ordered:
             resume.on_read(path)
         if path and not steps.has_stepped:
-            steps.loaded_step = self._keeper.step_of(path, program.own_id()) or steps.loaded_step
+            steps.loaded_step = self._links.step_of(path, program.own_id()) or steps.loaded_step
 
     def _after_load(self, call: Call, loaded: Any) -> None:
         path = path_of(call.get(0, "f"))
         resume.on_load(path, loaded)
         if isinstance(loaded, dict) and "param_groups" not in loaded and not (steps.has_stepped or resume.order):
-            self._inherited = path if contents.classify(loaded, [], "") == RESUMABLE else self._inherited
+            self._inherited = path if contents.classify(loaded, [], "") == FileKind.RESUMABLE else self._inherited
 
     def _adopt(self) -> None:
         """The checkpoint that the user started from is the last healthy one, until the job has saved another."""
         # After the launcher's own restart it is one of the job's, and known already.
-        if (path := self._inherited) and not self._keeper.holds(path):
-            self.part.run(lambda: self.finish(path, INHERITED))
+        if (path := self._inherited) and not self._links.holds(path):
+            self.part.run(lambda: self.finish(path, FileKind.INHERITED))
 
     # Files that Python writes
 
     def _on_state_dict(self, _: Call) -> None:
         if not self._exported or self._exported[0] != steps.step:
-            self._exported = steps.step, WEIGHTS
+            self._exported = steps.step, FileKind.WEIGHTS
 
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
         if not isinstance(args[0], (str, bytes, os.PathLike)):
@@ -161,7 +160,7 @@ class Saves:
     def _note_written(self, path: str, is_data: bool = False) -> None:
         if len(self._written) < _MOST_WRITTEN and (is_data or path not in self._written):
             self._written.add(path)
-            channel.tell(FileWritten(path, is_data))
+            channel.send(FileWritten(path, is_data))
 
     def _on_open(self, path: str, flags: int) -> None:
         truncating = bool(flags & os.O_TRUNC)
@@ -170,10 +169,10 @@ class Saves:
             self._note_written(path)
         if is_training and truncating and not _NO_MODEL.search(path):
             self._check_counters(contents.counters(None, path))
-        if named or self._keeper.holds(path):
-            if truncating and is_training and os.path.exists(path) and (named or self._keeper.is_checkpoint(path)):
+        if named or self._links.holds(path):
+            if truncating and is_training and os.path.exists(path) and (named or self._links.is_checkpoint(path)):
                 self.announce(path, is_extra=True)
-            self._keeper.before_write(path, truncating)
+            self._links.before_write(path, truncating)
         if is_training and (named or (truncating and len(self._opened) < _MOST_OPEN)):
             self._opened[path] = self._opened.get(path, (None,))[0], steps.step
 
@@ -185,8 +184,10 @@ class Saves:
             self._note_written(new)
         if any(moved(path) != path for path in self._known):
             self._known = {moved(path): kind for path, kind in self._known.items()}
-            channel.send("renamed", {"old": old, "new": new, **_position()})
-            self._opened.update(dict.fromkeys(self._keeper.on_rename(moved, steps.step), (COMPANION, steps.step)))
+            channel.send(Renamed(old, new, steps.step))
+            self._opened.update(
+                dict.fromkeys(self._links.on_rename(moved, steps.step), (FileKind.COMPANION, steps.step))
+            )
         elif steps.has_stepped and channel.rank is not None and _is_named_as_checkpoint(new):
             self._opened.setdefault(new, (None, steps.step))
         self._opened = {moved(path): value for path, value in self._opened.items()}
@@ -197,7 +198,10 @@ class Saves:
             if not self._opened:
                 return
             kinds = {path: kind or self._kind_of(path, step) for path, (kind, step) in self._opened.items()}
-            saved_at = {self._saved_at, *(self._opened[path][1] for path, kind in kinds.items() if kind != SIDECAR)}
+            saved_at = {
+                self._saved_at,
+                *(self._opened[path][1] for path, kind in kinds.items() if kind != FileKind.SIDECAR),
+            }
             self._opened = {path: value for path, value in self._opened.items() if value[1] in saved_at}
             if not self._opened:
                 return
@@ -207,17 +211,17 @@ class Saves:
                     self.finish(path, kinds[path], step)
             self._opened = {path: value for path, value in self._opened.items() if path in still_open}
 
-    def _kind_of(self, path: str, step: int) -> str:
+    def _kind_of(self, path: str, step: int) -> FileKind:
         """A file of any format is a checkpoint if the model's state was taken in its step, and would fit in it."""
         taken = self._exported[1] if self._exported and self._exported[0] == step else None
         if _matches_glob(path):
-            return RESUMABLE
-        if path.endswith(_SUFFIXES):
-            return DATA if taken == DATA else WEIGHTS
-        if taken in (None, DATA, COMPANION) or _NO_MODEL.search(path) or not os.path.isfile(path):
-            return SIDECAR
+            return FileKind.RESUMABLE
+        if path.endswith(SUFFIXES):
+            return FileKind.DATA if taken == FileKind.DATA else FileKind.WEIGHTS
+        if taken in (None, FileKind.DATA, FileKind.COMPANION) or _NO_MODEL.search(path) or not os.path.isfile(path):
+            return FileKind.SIDECAR
         sizes = [sum(p.numel() for group in each.param_groups for p in group["params"]) for each in runs.optimizers()]
-        return WEIGHTS if os.path.getsize(path) >= 2 * min(sizes, default=0) else SIDECAR
+        return FileKind.WEIGHTS if os.path.getsize(path) >= 2 * min(sizes, default=0) else FileKind.SIDECAR
 
     # Saving
 
@@ -226,22 +230,28 @@ class Saves:
 
     def before_save(self, call: Call, saved: Any, target: Any) -> None:
         path = path_of(target)
-        kind = RESUMABLE if path and _matches_glob(path) else contents.classify(saved, runs.optimizers(), path or "")
-        if kind in (RESUMABLE, SNAPSHOT, WEIGHTS):
+        kind = (
+            FileKind.RESUMABLE
+            if path and _matches_glob(path)
+            else contents.classify(saved, runs.optimizers(), path or "")
+        )
+        if kind in (FileKind.RESUMABLE, FileKind.SNAPSHOT, FileKind.WEIGHTS):
             self._note_counters(contents.counters(saved, path or ""))
         if not path:
             is_storage = type(saved).__name__.endswith("Storage")  # `pickle` saves a tensor this way
-            if kind not in (DATA, COMPANION) or not self._exported or self._exported[0] != steps.step:
-                self._exported = steps.step, WEIGHTS if is_storage and runs.current else kind
+            if kind not in (FileKind.DATA, FileKind.COMPANION) or not self._exported or self._exported[0] != steps.step:
+                self._exported = steps.step, FileKind.WEIGHTS if is_storage and runs.current else kind
             return
         with self._alone():
-            self._note_written(path, kind in (DATA, COMPANION))
-            if kind != DATA:
+            self._note_written(path, kind in (FileKind.DATA, FileKind.COMPANION))
+            if kind != FileKind.DATA:
                 self.announce(path)
-            call.note = _Saving(path, kind, target, self._keeper.before_write(path, not hasattr(target, "write")))
+            call.note = _SaveInProgress(
+                path, kind, target, self._links.before_write(path, not hasattr(target, "write"))
+            )
 
     def after_save(self, call: Call, result: Any) -> None:
-        saving: _Saving | None = call.note
+        saving: _SaveInProgress | None = call.note
         if saving and saving.path and result is not FAILED:
             getattr(saving.target, "flush", lambda: None)()
             self.finish(saving.path, saving.kind)
@@ -261,10 +271,17 @@ class Saves:
     def announce(self, path: str, is_extra: bool = False) -> None:
         """A file or folder is about to be written. An extra one that is never finished spoils no other."""
         if steps.has_stepped and channel.rank is not None:
-            channel.send("saving", {"path": path, "is_extra": is_extra, **_position()})
+            channel.send(Saving(path, steps.step, _run_id(), is_extra))
 
-    def finish(self, path: str, kind: str, step: int | None = None, **extra: Any) -> None:
-        """Record a file that is complete. `unit` in `extra` names the folder that it is a part of."""
+    def finish(
+        self,
+        path: str,
+        kind: FileKind,
+        step: int | None = None,
+        unit: str | None = None,
+        framework: Framework | None = None,
+    ) -> None:
+        """Record a file that is complete. `unit` is the folder that it is a part of."""
         if not steps.has_stepped or channel.rank is None:
             return  # before training, or in a DataLoader worker: a cache or a converted model
         with self._alone():
@@ -273,36 +290,43 @@ class Saves:
                 status = os.stat(path)
             except OSError:
                 return
-            fields = {**_position(), "path": path, "kind": kind, "size": status.st_size, "mtime": status.st_mtime_ns}
-            step = fields["step"] = steps.step if step is None else step
-            fields.update(self._hold(path, kind, step, status))
-            channel.send("saved", {**fields, "inode": status.st_ino, "calm": steps.health.calm, **extra})
+            saved = Saved(path, steps.step if step is None else step, kind, status.st_size, status.st_mtime_ns)
+            saved.run, saved.inode, saved.unit, saved.framework = _run_id(), status.st_ino, unit, framework
+            self._hold(saved, has_other_names=status.st_nlink > 1)
+            channel.send(saved)
 
-    def _hold(self, path: str, kind: str, step: int, status: os.stat_result) -> dict[str, Any]:
+    def _hold(self, saved: Saved, has_other_names: bool) -> None:
+        """Link the file, and add to its record what a resume from it will need."""
+        path, kind, step = saved.path, saved.kind, saved.step
         steps.part.run(steps.flush)
         if self._run is not steps.run and steps.run and not steps.run.seen.continues:
-            self._keeper.forget_steps()
+            self._links.forget_steps()
         health, self._run = steps.health, steps.run
-        fields: dict[str, Any] = {"best_loss": health.loss.best}
-        if kind not in (COMPANION, SIDECAR, DATA) or status.st_size < _LARGEST_EXTRA or status.st_nlink > 1:
-            fields["kept"] = self._keeper.keep(path, step, kind, health.safe, health.loss.good)
-        if kind not in (SIDECAR, DATA):
+        saved.best_loss, saved.calm = health.loss.best, health.calm
+        if (
+            kind not in (FileKind.COMPANION, FileKind.SIDECAR, FileKind.DATA)
+            or saved.size < _LARGEST_EXTRA
+            or has_other_names
+        ):
+            saved.kept = self._links.keep(path, step, kind, health.safe, health.loss.good)
+        if kind not in (FileKind.SIDECAR, FileKind.DATA):
             self._saved_at, self._has_saved = step, True
             self._known = {**dict(list(self._known.items())[-255:]), path: kind}
             self.folder = os.path.dirname(path)
-        if kind in (RESUMABLE, SNAPSHOT, WEIGHTS):
+        if kind in (FileKind.RESUMABLE, FileKind.SNAPSHOT, FileKind.WEIGHTS):
             noted = self._counters[1] if self._counters[0] == step else {}
-            fields["counters"] = {**contents.counters(None, path), **noted}
+            saved.counters = {**contents.counters(None, path), **noted}
             if self._noted != (steps.run, step) and step == steps.step:
-                self._noted, fields["weights"] = (steps.run, step), runs.weights()
-        return fields
+                self._noted, saved.weights = (steps.run, step), runs.weights()
 
-    def finish_folder(self, folder: str, before: dict[str, int], step: int | None = None, **extra: Any) -> None:
+    def finish_folder(
+        self, folder: str, before: dict[str, int], step: int | None = None, framework: Framework | None = None
+    ) -> None:
         """`before` is the folder's listing from before the save: what has not changed since is no part of it."""
         folder = os.path.realpath(folder)
         for path, written in listing(folder).items():
             if not path.endswith(".tmp") and written != before.get(path):
-                self.finish(path, RESUMABLE, step, unit=folder, **extra)
+                self.finish(path, FileKind.RESUMABLE, step, folder, framework)
 
 
 def listing(folder: str) -> dict[str, int]:
@@ -315,8 +339,8 @@ def listing(folder: str) -> dict[str, int]:
     return found
 
 
-def _position() -> dict[str, Any]:
-    return {"step": steps.step, "run": steps.run and steps.run.id}
+def _run_id() -> str | None:
+    return steps.run.id if steps.run else None
 
 
 def _real_parent(path: str) -> str:
@@ -325,12 +349,12 @@ def _real_parent(path: str) -> str:
 
 
 def _matches_glob(path: str) -> bool:
-    pattern: str = settings.get("checkpoints") or ""
+    pattern: str = settings.checkpoints or ""
     return bool(pattern) and (fnmatch.fnmatch(path, pattern) or fnmatch.fnmatch(path, f"{pattern}/*"))
 
 
 def _is_named_as_checkpoint(path: str) -> bool:
-    return path.endswith(_SUFFIXES) or _matches_glob(path)
+    return path.endswith(SUFFIXES) or _matches_glob(path)
 
 
 saves = Saves()

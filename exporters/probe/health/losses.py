@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import Any, Iterable
+from typing import Iterable
+
+from ...protocol.records import Worse
 
 _BLOCK = 10  # steps, of which the median is a level
 _FIRST_BLOCKS = 5  # for which every loss must stay well above the first, before that one sample counts as a level
@@ -134,12 +136,10 @@ class LossLevel:
             return False
         return _median(levels[half:]) > 0.9 * _median(levels[:half])
 
-    def report(self) -> dict[str, Any]:
-        """Fields of a step record."""
+    def worse(self) -> Worse | None:
         if self.worse_since is None:
-            return {}
+            return None
         level, first, best = self._levels[-1], self.first or 0.0, self.best or self.first or 0.0
-        worse = {"since": self.worse_since, "best": best, "peak": self._peak, "level": level}
         is_above = _median(list(self._levels)[-5:]) > self._ceiling
         is_ruined = self.is_severe or not self.is_judged or is_above or self._has_lost(level, first, best)
-        return {"worse": {**worse, "is_ruined": is_ruined, "is_severe": self.is_severe}}
+        return Worse(self.worse_since, best, self._peak, level, is_ruined, self.is_severe)

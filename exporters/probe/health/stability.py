@@ -7,8 +7,8 @@ overwrites it. The agent uses the same code on progress lines where there is no 
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from ...protocol.records import Step
 from .losses import LossLevel
 
 _DRIFT = 0.002  # how fast the floor may follow a rising signal, in e-folds a sample
@@ -141,16 +141,13 @@ class Health:
                 self._is_wrecked = later > max(_WRECKED_LOSS, 0.95 * earlier)
                 del self._wreck[:_PLATEAU]
 
-    def report(self) -> dict[str, Any]:
-        """The state as fields of a step record, without those that say that all is well."""
-        fields: dict[str, Any] = {"safe": self.safe, "safe_time": self.safe_time, **self.loss.report()}
-        if self.loss.is_hopeless and "worse" in fields:
-            fields["wrecked"] = True
+    def annotate(self, record: Step) -> Step:
+        """Write the state into a step's record."""
+        record.safe, record.safe_time, record.worse = self.safe, self.safe_time, self.loss.worse()
+        record.wrecked = bool(self.loss.is_hopeless and record.worse) or (self._is_wrecked and not self.calm)
         if not self.calm:
-            fields.update(climb=self._signal().climb(), blown=self._blown, excursion=self._signal().excursion)
-            if self._is_wrecked:
-                fields["wrecked"] = True
+            record.climb, record.blown, record.excursion = self._signal().climb(), self._blown, self._signal().excursion
             if self._bad:
-                fields.update(bad=self._bad, bad_since=self._bad_since)
-                fields.update(poisoned=self._poisoned, sudden=self._sudden)
-        return fields
+                record.bad, record.bad_since = self._bad, self._bad_since
+                record.poisoned, record.sudden = self._poisoned, self._sudden
+        return record

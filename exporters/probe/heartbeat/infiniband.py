@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ...protocol.records import InfinibandUnused
 from ..channel import channel
 from ..patching import Part
 from ..process import identity
@@ -27,4 +28,4 @@ def _check() -> None:
     if has_nodes and distributed.is_initialized() and "nccl" in str(distributed.get_backend()):
         unused = resources.unused_adapters()
         if unused:
-            channel.send("sockets", {"adapters": unused, "host": channel.host})
+            channel.send(InfinibandUnused(unused, channel.host))

@@ -8,6 +8,8 @@ import os
 import re
 import resource
 
+from ...protocol.records import Resource
+
 PORTS = "/sys/class/infiniband/*/ports/*/state"
 _CGROUP_FILES = (
     ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file", "active_file"),
@@ -47,22 +49,22 @@ def _memory_left() -> int:
     return left
 
 
-def left(checkpoint_folder: str | None) -> dict[str, int]:
-    found = {"memory": _memory_left()}
-    for name, folder in (("shm", "/dev/shm"), ("disk", checkpoint_folder)):
+def left(checkpoint_folder: str | None) -> dict[Resource, int]:
+    found = {Resource.MEMORY: _memory_left()}
+    for name, folder in ((Resource.SHM, "/dev/shm"), (Resource.DISK, checkpoint_folder)):
         with contextlib.suppress(OSError):
             status = os.statvfs(folder or "")
             found[name] = status.f_bavail * status.f_frsize
     with contextlib.suppress(OSError):
-        found["files"] = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir("/proc/self/fd"))
+        found[Resource.FILES] = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir("/proc/self/fd"))
     return found
 
 
-def used() -> dict[str, float]:
-    """By this process."""
+def used() -> tuple[float, int, int]:
+    """This process's CPU seconds, bytes read and written, and resident bytes."""
     io, times = _text("/proc/self/io"), os.times()
-    found = {"cpu": times.user + times.system, "io": _number("rchar", io) + _number("wchar", io)}
-    return {**found, "resident": _number("VmRSS", _text("/proc/self/status")) << 10}
+    resident = _number("VmRSS", _text("/proc/self/status")) << 10
+    return times.user + times.system, _number("rchar", io) + _number("wchar", io), resident
 
 
 def unused_adapters() -> list[str]:

@@ -7,17 +7,12 @@ import os
 import re
 import traceback
 from types import FrameType
-from typing import Iterable, NamedTuple
+from typing import Iterable
+
+from ...protocol.records import Frame
 
 _LIBRARY = re.compile(r".*(?:-packages|/lib(?:64)?/python3\.\d+t?)/|(?=<frozen )")
 _MOST_FRAMES = 16
-
-
-class Frame(NamedTuple):
-    file: str  # a library's is relative to its site folder
-    line: int
-    function: str
-    source: str | None  # None for a library's frame
 
 
 def is_foreign(file: str) -> bool:
@@ -25,7 +20,7 @@ def is_foreign(file: str) -> bool:
     return "/_trainmedic_probe/" in file or bool(_LIBRARY.match(file))
 
 
-def compact(frames: Iterable[tuple[str, int, str]], cwd: str = "") -> list[Frame]:
+def compact(frames: Iterable[tuple[str, int, str]], cwd: str = "") -> tuple[Frame, ...]:
     """Innermost first: the job's own frames, and the library's that lie inside the last of them."""
     inner: list[Frame] = []
     own: list[Frame] = []
@@ -39,9 +34,9 @@ def compact(frames: Iterable[tuple[str, int, str]], cwd: str = "") -> list[Frame
         elif not own:
             inner.append(Frame(file[library.end() :][-80:], line, function[:50], None))
     half = _MOST_FRAMES // 2
-    return (inner if len(inner) <= _MOST_FRAMES else inner[:half] + inner[-half:]) + own[:6]
+    return (*(inner if len(inner) <= _MOST_FRAMES else inner[:half] + inner[-half:]), *own[:6])
 
 
-def of_frame(frame: FrameType | None) -> list[Frame]:
+def of_frame(frame: FrameType | None) -> tuple[Frame, ...]:
     walked = traceback.walk_stack(frame) if frame else ()
     return compact((f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walked)

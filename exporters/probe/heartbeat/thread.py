@@ -14,11 +14,15 @@ import signal
 import sys
 import time
 from time import sleep  # the job may replace time.sleep, as gevent does
-from typing import Any, Callable
+from typing import Protocol
 
+from ...protocol.records import Heartbeat
 from ..channel import channel
+from ..checkpoints.saves import saves
 from ..patching import Call, Part
 from ..process import identity
+from ..training.data_position import data_position
+from ..training.steps import steps
 from . import resources, stack
 
 _SECONDS = 2.0
@@ -27,8 +31,17 @@ _part = Part("stacks")
 _started_in: int | None = None
 
 
-def start(beat: Callable[[int], dict[str, Any] | None]) -> None:
-    """Once per process. `beat` gets the number of the beat, and returns what to add to the stack, if it is due."""
+class Beat(Protocol):
+    def __call__(self, count: int) -> Heartbeat | None:
+        """The record of that beat, without its stack, if one is due."""
+
+    @property
+    def thread(self) -> int | None:
+        """Whose stack is wanted, if not the one that started the heartbeat."""
+
+
+def start(beat: Beat) -> None:
+    """Once per process."""
     global _started_in
     if _started_in != os.getpid():
         _started_in = os.getpid()
@@ -41,7 +54,7 @@ def start(beat: Callable[[int], dict[str, Any] | None]) -> None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _beat_for_ever(beat: Callable[[int], dict[str, Any] | None], starter: int) -> None:
+def _beat_for_ever(beat: Beat, starter: int) -> None:
     # A finalizing interpreter ends a thread wherever it stands, which inside torch's C++ aborts the process.
     # So the exit waits for a beat that is under way, and no other follows.
     beating, pid = _thread.allocate_lock(), os.getpid()
@@ -51,19 +64,20 @@ def _beat_for_ever(beat: Callable[[int], dict[str, Any] | None], starter: int) -
         sleep(_SECONDS)
         count += 1
         with beating:
-            _beat_once(beat(count), starter)
+            if record := beat(count):
+                _send(record, beat.thread or starter)
 
 
-def _beat_once(fields: dict[str, Any] | None, starter: int) -> None:
-    if fields is not None:
-        frames = sys._current_frames()
-        main = sys.modules["threading"].main_thread().ident
-        found = stack.of_frame(frames.get(fields.pop("thread", starter)) or frames.get(main))
-        del frames  # they would keep the job's tensors alive
-        channel.send("pulse", {"host": channel.host, "stack": found, **resources.used(), **fields})
+def _send(record: Heartbeat, thread: int) -> None:
+    frames = sys._current_frames()
+    main = sys.modules["threading"].main_thread().ident
+    record.stack = stack.of_frame(frames.get(thread) or frames.get(main))
+    del frames  # they would keep the job's tensors alive
+    record.host, (record.cpu, record.io, record.resident) = channel.host, resources.used()
+    channel.send(record)
 
 
-def _collectives() -> list[int] | None:
+def _collectives() -> tuple[int, int] | None:
     """Begun and finished, from the flight recorder. Its entries are left alone: they query the device."""
     c10d = getattr(sys.modules["torch"]._C, "_distributed_c10d", None)
     for name in ("_dump_nccl_trace_json", "_dump_fr_trace_json"):
@@ -71,46 +85,53 @@ def _collectives() -> list[int] | None:
             groups = json.loads(getattr(c10d, name)(False, True)).get("pg_status", {}).values()
             if groups:
                 keys = ("last_enqueued_collective", "last_completed_collective")
-                return [sum(max(int(group[key]), 0) for group in groups) for key in keys]
+                begun, finished = (sum(max(int(group[key]), 0) for group in groups) for key in keys)
+                return begun, finished
     return None
 
 
 class RankBeat:
-    def __init__(self, steps: Any, saves: Any, feed: Any) -> None:
-        self._steps, self._saves, self._feed = steps, saves, feed
+    def __init__(self) -> None:
         self._recorder = Part("flight recorder")
-        self._step = None
+        self._step: int | None = None
 
-    def __call__(self, count: int) -> dict[str, Any] | None:
-        steps = self._steps
+    @property
+    def thread(self) -> int | None:
+        return steps.thread
+
+    def __call__(self, count: int) -> Heartbeat | None:
         is_stepping, self._step = steps.has_stepped and steps.step != self._step, steps.step
         if is_stepping and count > _EAGER_BEATS and count % _CALM_BEATS:
             return None
-        fields = {"claim": identity.claimed_rank(), "thread": steps.thread, **self._feed.position()}
+        record = Heartbeat(claim=identity.claimed_rank(), batches=data_position.batches)
+        if current := data_position.training:
+            record.batch, record.left_loop = current.batches, current.is_over
         if is_stepping:  # only now: on a disk that hangs, this would silence us too
-            fields["left"] = resources.left(self._saves.folder)
+            record.left = resources.left(saves.folder)
         elif channel.rank is not None:
-            fields["collectives"] = self._recorder.run(_collectives)
-        return fields
+            record.collectives = self._recorder.run(_collectives)
+        return record
 
 
 class WorkerBeat:
     """A DataLoader worker speaks only while one batch takes it longer than a beat."""
 
+    thread = None
+
     def __init__(self) -> None:
         self._began: float | None = None
-        self._fields: dict[str, Any] = {}
+        self._worker = self._parent = 0
 
     def before_fetch(self, _: Call) -> None:
         worker = sys.modules["torch"].utils.data.get_worker_info()
         if worker:
             self._began = time.monotonic()
-            self._fields = {"worker": worker.id, "parent": sys.modules["multiprocessing"].parent_process().pid}
+            self._worker, self._parent = worker.id, sys.modules["multiprocessing"].parent_process().pid
             start(self)
 
     def after_fetch(self, *_: object) -> None:
         self._began = None
 
-    def __call__(self, count: int) -> dict[str, Any] | None:
-        began = self._began
-        return dict(self._fields) if began and time.monotonic() > began + _SECONDS else None
+    def __call__(self, count: int) -> Heartbeat | None:
+        is_slow = (began := self._began) and time.monotonic() > began + _SECONDS
+        return Heartbeat(worker=self._worker, parent=self._parent) if is_slow else None

@@ -10,6 +10,7 @@ import traceback
 from types import FrameType
 from typing import Any, Iterable
 
+from ...protocol.records import RankExit
 from ..channel import channel, settings
 from ..checkpoints.saves import saves
 from ..patching import Part
@@ -41,7 +42,7 @@ def _on_exit(status: Any, final: bool) -> None:
 def _at_exit() -> None:
     error = getattr(sys, "last_value", None)  # set even where the script has replaced our excepthook
     _tell(1 if error else None, error, None)
-    if settings.get("standby") and type(error).__name__ == "ChildFailedError":
+    if settings.standby and type(error).__name__ == "ChildFailedError":
         # This is torchrun, with its ranks gone and its report printed. Unloading torch would take longer
         # than the whole warm restart.
         sys.stdout.flush()
@@ -70,23 +71,19 @@ def _tell(code: int | None, error: BaseException | None, frame: FrameType | None
         stack = list(traceback.walk_stack(frame))[::-1]
     stack = [(f, line) for f, line in stack if not f.f_code.co_filename.startswith(_PROBE_FOLDER)]
     own = [(f, line) for f, line in stack if "-packages/" not in f.f_code.co_filename] or stack
-    fields: dict[str, Any] = {"code": code, "step": steps.step}
-    if error and not frame:
-        fields["uncaught"] = True  # unlike a `sys.exit`, which the script may yet catch
+    record = RankExit(code, steps.step, uncaught=bool(error and not frame))
     if own:
-        fields["where"] = f"{own[-1][0].f_code.co_filename}:{own[-1][1]}"[-300:]
+        record.where = f"{own[-1][0].f_code.co_filename}:{own[-1][1]}"[-300:]
     if error:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
-        fields["error"] = text if len(text) <= 600 else f"{text[:300]}\n{text[-300:]}"
-    if error and resume.is_loading(stack):
-        fields["while_loading"] = True
+        record.error = text if len(text) <= 600 else f"{text[:300]}\n{text[-300:]}"
+        record.while_loading = resume.is_loading(stack)
     scopes = [f.f_locals for f, _ in stack] or [vars(sys.modules["__main__"])]
-    if code != 0 and _holds_a_bad_loss(scopes):
-        fields["bad_loss"] = True
-    if not code and "bad_loss" not in fields:
+    record.bad_loss = code != 0 and _holds_a_bad_loss(scopes)
+    if not code and not record.bad_loss:
         saves.part.run(saves.after_last_step)
     runs.part.run(runs.end, bool(code))
-    channel.send("exit", fields)
+    channel.send(record)
 
 
 def _holds_a_bad_loss(scopes: Iterable[dict[str, Any]]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from ...protocol.checkpoints import FileKind, Framework
 from ...protocol.runs import position_of
 from ..channel import settings
 from ..checkpoints.saves import listing, path_of, saves
@@ -12,7 +13,6 @@ from ..patching import FAILED, Call, Part
 from ..process import options, program
 from ..runs.resume_proof import resume
 from ..runs.tracker import runs, settings_of
-from ..tensors.contents import RESUMABLE
 from ..tensors.readback import snapshot
 from ..training.steps import steps
 
@@ -61,7 +61,7 @@ def training_arguments(module: Any) -> None:
     """The batch size and accumulation are often written into the script, where only we can reach them."""
 
     def before(call: Call) -> None:
-        vars(call.args[0]).update(settings_of(f"{program.own_id()}/{runs.position}").trainer_arguments or {})
+        vars(call.args[0]).update(settings_of(f"{program.own_id()}/{runs.position}").trainer_arguments)
         for name in ("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps"):
             options.parsed[f"TrainingArguments.{name}"] = getattr(call.args[0], name)
 
@@ -83,14 +83,14 @@ def transformers(module: Any) -> None:
     def after_save(call: Call, result: Any) -> None:
         trainer = call.args[0]
         if result is not FAILED and trainer.args.should_save:
-            saves.finish_folder(folder_of(trainer), call.note, framework="transformers")
+            saves.finish_folder(folder_of(trainer), call.note, framework=Framework.TRANSFORMERS)
 
     def before_loader(call: Call) -> None:
         trainer = call.args[0]  # it has just restored the old batch size from the checkpoint
         trainer._train_batch_size = min(trainer._train_batch_size, trainer.args.train_batch_size)
 
     Part("Trainer resume").wrap(module.Trainer, "train", before_train)
-    if settings.get("batch_changed"):
+    if settings.batch_changed:
         Part("Trainer batch size").wrap(module.Trainer, "get_train_dataloader", before_loader)
     saves.part.wrap(module.Trainer, "_save_checkpoint", before_save, after_save)
 
@@ -105,9 +105,9 @@ def lightning(module: Any) -> None:
     def after_save(call: Call, result: Any) -> None:
         if call.note and result is not FAILED:
             if os.path.isdir(call.note):
-                saves.finish_folder(call.note, {}, framework="lightning")
+                saves.finish_folder(call.note, {}, framework=Framework.LIGHTNING)
             else:
-                saves.finish(call.note, RESUMABLE, framework="lightning")
+                saves.finish(call.note, FileKind.RESUMABLE, framework=Framework.LIGHTNING)
 
     def before_fit(call: Call) -> None:
         _resume(call, 5, "ckpt_path")
@@ -147,7 +147,7 @@ def deepspeed(module: Any) -> None:
         engine = call.args[0]
         if result is not FAILED and engine.global_rank == 0:
             tag = call.get(2, "tag") or f"global_step{engine.global_steps}"
-            saves.finish_folder(os.path.join(call.get(1, "save_dir"), str(tag)), {}, layout="deepspeed")
+            saves.finish_folder(os.path.join(call.get(1, "save_dir"), str(tag)), {})
 
     engine_type = module.DeepSpeedEngine
     steps.part.wrap(engine_type, "backward", before_backward)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from ...protocol.records import Adjustment, Applied, LoaderBuilt
 from ..channel import channel, settings
 from ..heartbeat import thread
 from ..patching import FAILED, Call, Part
-from ..training.data_position import Pass, describe, feed
+from ..training.data_position import Pass, data_position, describe
 from ..training.steps import steps
 
 _most_workers = 0
@@ -26,7 +27,7 @@ def install(data: Any) -> None:
 
 def _after_iter(call: Call, batches: Any) -> None:
     if hasattr(batches, "_num_yielded"):
-        batches._trainmedic_pass = Pass(_describing.run(describe, call.args[0]) or {})
+        batches._trainmedic_pass = Pass(_describing.run(describe, call.args[0]))
 
 
 def _before_batch(call: Call) -> None:
@@ -36,8 +37,8 @@ def _before_batch(call: Call) -> None:
 def _after_batch(call: Call, batch: Any) -> None:
     began, earlier = call.note  # from `earlier`, so that a loader inside a loader counts once
     steps.data_seconds = earlier + time.perf_counter() - began
-    feed.batches += 1
-    feed.newest = current = getattr(call.args[0], "_trainmedic_pass", None)
+    data_position.batches += 1
+    data_position.newest = current = getattr(call.args[0], "_trainmedic_pass", None)
     if current:
         current.is_over = batch is FAILED
         current.batches += not current.is_over
@@ -45,13 +46,13 @@ def _after_batch(call: Call, batch: Any) -> None:
 
 def _limit_workers(call: Call) -> None:
     global _most_workers
-    workers, limit = call.get(6, "num_workers", 0), settings.get("max_workers")
+    workers, limit = call.get(6, "num_workers", 0), settings.max_workers
     if not isinstance(workers, int):
         return
     if limit and workers > limit:
         workers = limit
         call.set(6, "num_workers", limit)
-        channel.send("applied", {"setting": "max_workers", "value": limit})
+        channel.send(Applied(Adjustment.MAX_WORKERS, limit))
     if workers > _most_workers:
         _most_workers = workers
-        channel.send("loader", {"workers": workers})
+        channel.send(LoaderBuilt(workers))

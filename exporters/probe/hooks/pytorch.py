@@ -12,7 +12,6 @@ from ..patching import FAILED, Call
 from ..process import identity, program
 from ..runs.tracker import runs
 from ..tensors import norms
-from ..training.data_position import feed
 from ..training.steps import steps
 
 # `frameworks` is imported here so that it is loaded by the time our code is hidden from torch.compile.
@@ -34,21 +33,21 @@ def torch(torch: Any) -> None:
     steps.gradients.part.wrap(torch.nn.utils, "clip_grads_with_norm_", _before_other_clip)
     for name in ("clip_grad_norm_", "clip_grad_value_"):
         setattr(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
-    rendezvous.install(torch.distributed, _start_pulse)
+    rendezvous.install(torch.distributed, _start_heartbeat)
     _waits(torch)
     loaders.install(torch.utils.data)
     saves.install(torch)
     exits.install()
-    steps.before_first_step.append(_start_pulse)
+    steps.before_first_step.append(_start_heartbeat)
     steps.after_step.append(infiniband.Network().after_step)
     if identity.is_launched_rank() and "_inductor" not in sys.argv[0]:  # compile workers inherit RANK
-        _start_pulse()
+        _start_heartbeat()
     if "torch._dynamo.eval_frame" in sys.modules:
         patching.hide_from_dynamo(sys.modules["torch._dynamo.eval_frame"])
 
 
-def _start_pulse() -> None:
-    thread.start(thread.RankBeat(steps, saves, feed))
+def _start_heartbeat() -> None:
+    thread.start(thread.RankBeat())
 
 
 def _waits(torch: Any) -> None:

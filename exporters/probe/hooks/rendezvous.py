@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Callable
 
+from ...protocol.records import Joined, Joining, Member
 from ..channel import channel
 from ..patching import FAILED, Call, Part
 from ..process import identity
@@ -18,7 +19,7 @@ def install(distributed: Any, on_rank: Callable[[], None]) -> None:
         size = size if isinstance(size, int) and size > 0 else identity.world_size()
         rank = rank if isinstance(rank, int) and rank >= 0 else identity.claimed_rank()
         identity.claim(rank)
-        _tell("rank", rank, size, f"{os.getenv('MASTER_ADDR')}:{os.getenv('MASTER_PORT')}")
+        _tell(Member.RANK, rank, size, f"{os.getenv('MASTER_ADDR')}:{os.getenv('MASTER_PORT')}")
         on_rank()
 
     _part.wrap(distributed, "init_process_group", before, _after_init)
@@ -27,11 +28,11 @@ def install(distributed: Any, on_rank: Callable[[], None]) -> None:
 def _after_init(_: Call, result: Any) -> None:
     identity.announce()
     if result is not FAILED:
-        channel.send("joined", {"what": "rank"})
+        channel.send(Joined(Member.RANK))
 
 
-def _tell(what: str, number: int | None, size: int, address: str) -> None:
-    channel.send("joining", {"what": what, "number": number, "size": size, "address": address, "host": channel.host})
+def _tell(what: Member, number: int | None, size: int, address: str) -> None:
+    channel.send(Joining(what, number, size, address, channel.host))
 
 
 def launcher(module: Any) -> None:
@@ -40,7 +41,7 @@ def launcher(module: Any) -> None:
     def before(call: Call) -> None:
         config = call.get(0, "config")
         if config.min_nodes > 1:
-            _tell("node", config.rdzv_configs.get("rank"), config.min_nodes, config.rdzv_endpoint)
+            _tell(Member.NODE, config.rdzv_configs.get("rank"), config.min_nodes, config.rdzv_endpoint)
 
     _part.wrap(module, "launch_agent", before)
-    _part.wrap(module.LocalElasticAgent, "_start_workers", lambda _: channel.send("joined", {"what": "node"}))
+    _part.wrap(module.LocalElasticAgent, "_start_workers", lambda _: channel.send(Joined(Member.NODE)))

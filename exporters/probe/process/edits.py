@@ -5,14 +5,16 @@ import os
 import sys
 
 from . import options
-from .arguments import merge, substitute
 
 
 def apply(path: str) -> None:
     with open(path) as file:
-        edits = json.load(file).get(os.path.basename(options.target()[0]), ())
-    for edit in edits:
-        from . import program
+        ours = json.load(file).get(os.path.basename(options.target()[0]))
+    if not ours:
+        return  # as in most interpreters of a job, which are spared the imports below
+    from ...protocol import arguments, orders, wire
+    from . import program
 
-        if not edit["program"] or (edit["program"] == program.own_id() and program.is_started_here()):
-            sys.argv[1:] = merge(substitute(sys.argv[1:], edit["replace"]), edit["arguments"], edit["front"])
+    for edit in (wire.load(orders.ArgumentEdit, each) for each in ours):
+        if not edit.program or (edit.program == program.own_id() and program.is_started_here()):
+            sys.argv[1:] = arguments.merge(arguments.substitute(sys.argv[1:], edit.replace), edit.arguments, edit.front)

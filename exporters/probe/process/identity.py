@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 from typing import Any
 
-from .. import boot
+from ...protocol.records import Hello
+from .. import startup
 from ..channel import channel, settings
 from . import options
 
@@ -64,29 +66,27 @@ def announce() -> None:
         rank = claimed_rank() or 0
     if rank != channel.rank:
         channel.rank = rank
-        channel.send(
-            "hello",
-            {
-                "host": channel.host,
-                "world_size": world_size(),
-                "torch": str(sys.modules["torch"].__version__),
-                "local_size": _first_number(("LOCAL_WORLD_SIZE",)) or 1,
-                "script": options.target()[0],
-                "arguments": sys.argv[1:],
-                "options": options.parsed,
-                **(_for_standby() if settings.get("standby") else {}),
-            },
+        hello = Hello(
+            host=channel.host,
+            world_size=world_size(),
+            local_size=_first_number(("LOCAL_WORLD_SIZE",)) or 1,
+            torch=str(sys.modules["torch"].__version__),
+            script=options.target()[0],
+            arguments=sys.argv[1:],
+            options=options.parsed,
         )
+        channel.send(_for_standby(hello) if settings.standby else hello)
 
 
-def _for_standby() -> dict[str, Any]:
+def _for_standby(hello: Hello) -> Hello:
     script, is_module = options.target()
-    return {
-        "python": sys.executable,
-        "is_module": is_module,
-        "path": None if is_module else os.path.dirname(os.path.realpath(script)),
-        "is_warm": options.warm_target is not None,
-        "sets_variables": boot.sets_variables,
-        "has_dynamo": hasattr(sys.modules["torch"], "compiler"),  # from 2.1, every optimizer loads it
-        "threads": {name: boot.born_with[name] for name in ("OMP_NUM_THREADS",) if name in boot.born_with},
-    }
+    return dataclasses.replace(
+        hello,
+        python=sys.executable,
+        is_module=is_module,
+        path=None if is_module else os.path.dirname(os.path.realpath(script)),
+        is_warm=options.warm_target is not None,
+        sets_variables=startup.sets_variables,
+        has_dynamo=hasattr(sys.modules["torch"], "compiler"),  # from 2.1, every optimizer loads it
+        threads={name: startup.environment[name] for name in ("OMP_NUM_THREADS",) if name in startup.environment},
+    )

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _INTERESTING = ("batch", "accum", "worker", "bs", "update_freq")
-# Few, as the record that carries them is small.
 LENGTHS = ("steps", "max_steps", "num_steps", "total_steps", "max_train_steps", "max_iters", "train_iters")
 EPOCHS = ("epochs", "num_epochs", "max_epochs", "num_train_epochs", "n_epochs")
 parsed: "dict[str, int]" = {}

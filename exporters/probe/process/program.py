@@ -10,7 +10,7 @@ import os
 import re
 import sys
 
-from .. import boot
+from .. import startup
 from ..channel import settings
 from . import options
 
@@ -26,9 +26,9 @@ def own_id() -> str:
     script = os.path.basename(options.target()[0])
     if not is_started_here():
         return os.environ[VARIABLE].partition(" ")[0]
-    key = settings.get("programs", {}).get(script) or _digest(script)
+    key = settings.programs.get(script) or _digest(script)
     found = f"{key}.{count}" if (count := _count_earlier(key)) else key
-    os.environ[VARIABLE] = boot.born_with[VARIABLE] = f"{found} {script}"
+    os.environ[VARIABLE] = startup.environment[VARIABLE] = f"{found} {script}"
     return found
 
 
@@ -37,20 +37,20 @@ def is_started_here() -> bool:
     """False in a rank or worker that the script started itself, which has its parent's arguments."""
     inherited, _, parents_script = os.environ.get(VARIABLE, "").partition(" ")
     is_rank = "LOCAL_RANK" in os.environ and parents_script == os.path.basename(options.target()[0])
-    return not (inherited and (is_rank or "--multiprocessing-fork" in boot.arguments))
+    return not (inherited and (is_rank or "--multiprocessing-fork" in startup.arguments))
 
 
 def _digest(script: str) -> str:
-    words = _OF_ONE_START.sub("", " ".join(boot.arguments)).split()
-    variables = [boot.born_with.get(name, "") for name in settings.get("loop_variables", ())]
-    described = _TIME.sub("", repr([script, words, variables, os.path.relpath(boot.cwd, settings.get("cwd"))]))
+    words = _OF_ONE_START.sub("", " ".join(startup.arguments)).split()
+    variables = [startup.environment.get(name, "") for name in settings.loop_variables]
+    described = _TIME.sub("", repr([script, words, variables, os.path.relpath(startup.cwd, settings.cwd)]))
     return hashlib.sha256(described.encode(errors="replace")).hexdigest()[:8]
 
 
 def _count_earlier(key: str) -> int:
     """The same line may run several times. One that failed does not count: what follows it is a retry."""
-    folder = os.path.join(boot.folder, "finished")
-    rank = next(filter(None, map(boot.born_with.get, ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"))), "0")
+    folder = os.path.join(startup.folder, "finished")
+    rank = next(filter(None, map(startup.environment.get, ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"))), "0")
     # A rank that ended well may yet be restarted by its torchrun, along with the others.
     mark = f"{key}-{rank}-{os.getppid() if 'TORCHELASTIC_RUN_ID' in os.environ else os.getpid()}"
     atexit.register(_leave_mark, os.path.join(folder, mark), os.getpid())

@@ -13,18 +13,10 @@ import time
 from types import FrameType
 from typing import Any
 
-from ...protocol.runs import (
-    EVERY_RUN,
-    Fingerprint,
-    Finish,
-    Proof,
-    ResumeChecked,
-    ResumeOrder,
-    Save,
-    position_of,
-    program_of,
-)
-from .. import boot
+from ...protocol.orders import Finish, ResumeOrder
+from ...protocol.records import ResumeChecked
+from ...protocol.runs import EVERY_RUN, Fingerprint, Proof, Save, position_of, program_of
+from .. import startup
 from ..channel import channel, settings
 from ..process import program
 from ..tensors import contents, fingerprints
@@ -38,7 +30,7 @@ _ONLY_GROWS = re.compile(
 
 class Resume:
     def __init__(self) -> None:
-        self._order = ResumeOrder.from_json(settings["resume"]) if settings.get("resume") else None
+        self._order = settings.resume
         self.is_ordered = self._order is not None
         self.run: str | None = None  # once it has taken its first step
         self.was_handed_over = False  # to Trainer or Lightning
@@ -192,12 +184,12 @@ class Resume:
 
 def most_steps(run: str, weights: Fingerprint) -> int | None:
     """For a run that had finished, and now begins from its last save."""
-    finish = Finish(*settings.get("finished", {}).get(run, ([], 0)))
+    finish = settings.finished.get(run, Finish([], 0))
     return finish.most_steps if any(fingerprints.has(finish.weights, sample, True) for sample in weights) else None
 
 
 def tell(run: str, proof: Proof) -> None:
-    channel.tell(ResumeChecked(run, proof))
+    channel.send(ResumeChecked(run, proof))
     if proof.is_refusal:
         _halt()
 
@@ -205,7 +197,7 @@ def tell(run: str, proof: Proof) -> None:
 def _is_retry() -> bool:
     """After the launcher's or the wrapper's own restart there are newer checkpoints than our order knows."""
     try:
-        os.close(os.open(os.path.join(boot.folder, f"resumed-{channel.rank}"), os.O_CREAT | os.O_EXCL, 0o600))
+        os.close(os.open(os.path.join(startup.folder, f"resumed-{channel.rank}"), os.O_CREAT | os.O_EXCL, 0o600))
     except OSError as error:
         return isinstance(error, FileExistsError)
     return False

@@ -10,8 +10,10 @@ import weakref
 import zlib
 from typing import Any, Callable
 
-from ...protocol.runs import EVERY_RUN, Fingerprint, Proof, RunEnded, RunResumed, RunSeen, RunSettings
-from .. import boot
+from ...protocol.orders import RunSettings
+from ...protocol.records import RunEnded, RunResumed, RunSeen, Step
+from ...protocol.runs import EVERY_RUN, Fingerprint, Proof
+from .. import startup
 from ..channel import channel, settings
 from ..health.stability import Health
 from ..patching import Part
@@ -26,8 +28,7 @@ _REWARDED = ("gym", "gymnasium", "torchrl", "verl", "openrlhf")  # there, a loss
 
 
 def settings_of(run: str) -> RunSettings:
-    given = settings.get("runs", {})
-    return RunSettings(**given.get(run, given.get(EVERY_RUN, {})))
+    return settings.runs.get(run) or settings.runs.get(EVERY_RUN) or RunSettings()
 
 
 class Run:
@@ -38,7 +39,7 @@ class Run:
         self.lr_scale, self.health = given.lr_scale, Health(given.first_loss, given.best_loss)
         self.step = self.steps_taken = 0
         self.most_steps: int | None = None
-        self.last: dict[str, Any] = {}
+        self.last = Step()
         self.built: Optimizer | None = None  # its first
         self.storages: set[Any] = set()
         self.helpers: set[Any] = set()  # where optimizers are built that serve it for a while
@@ -87,7 +88,7 @@ class Runs:
         known = self._known[optimizer] = Optimizer(optimizer, run)
         if not self._is_announced and not _is_worker():
             self._is_announced = True
-            channel.tell(with_command(RunSeen(f"{program.own_id()}/0")))
+            channel.send(with_command(RunSeen(f"{program.own_id()}/0")))
         if run and run.built and known.place[-1:] == run.built.place[-1:] and not _storages(optimizer) & run.storages:
             resume.on_successor()
 
@@ -159,7 +160,7 @@ class Runs:
         rate = getattr(optimizer, "defaults", {}).get("lr")
         rate = rate if isinstance(rate, float) else None
         run.seen = with_command(RunSeen(run.id, True, bool(is_trial), continues, rate, weights, known.digest()))
-        channel.tell(run.seen)
+        channel.send(run.seen)
 
     def _go_back(self, run: Run) -> None:
         if self.current and self.current.built:
@@ -168,21 +169,21 @@ class Runs:
             if known.run and known.run.position > run.position:
                 known.run = run
         self.current, self.position = run, run.position + 1
-        channel.tell(RunResumed(run.id))
+        channel.send(RunResumed(run.id))
         if not any(map(self._is_sibling, list(self._known.values()))) and run.built:
             name = next((type(each).__name__ for each, known in list(self._known.items()) if known is run.built), "")
             self._update(run, is_trial=bool(_sweeps.run(sweeps.is_trial, run.built.stack, sweeps.here(), name)))
 
     def _update(self, run: Run, is_trial: bool) -> None:
         if is_trial != run.seen.is_trial:
-            run.seen = run.seen._replace(is_trial=is_trial)
-            channel.tell(run.seen)
+            run.seen.is_trial = is_trial
+            channel.send(run.seen)
 
     def end(self, has_failed: bool) -> None:
         if self.current:
             for action in self.before_end:
                 action()
-            channel.tell(RunEnded(self.current.id, self.current.last, has_failed))
+            channel.send(RunEnded(self.current.id, self.current.last, has_failed))
 
 
 def is_rewarded() -> bool:
@@ -190,7 +191,8 @@ def is_rewarded() -> bool:
 
 
 def with_command(seen: RunSeen) -> RunSeen:
-    return seen._replace(script=options.target()[0][-300:], arguments=sys.argv[1:] if _is_worker() else boot.arguments)
+    seen.script, seen.arguments = options.target()[0][-300:], sys.argv[1:] if _is_worker() else startup.arguments
+    return seen
 
 
 def _parameters(optimizer: Any) -> list[Any]:

@@ -8,22 +8,19 @@ import re
 import sys
 from typing import Any, Iterator
 
-RESUMABLE, SNAPSHOT, WEIGHTS = "resumable", "snapshot", "weights"  # with optimizer state; with a position; alone
-COMPANION = "companion"  # a scheduler's or a generator's state
-DATA = "data"  # a cache, features or predictions
-SIDECAR = "sidecar"  # any other file that is written in the step of a save, such as config.json
-INHERITED = "inherited"
+from ...protocol.checkpoints import FileKind
+
 _POSITION = re.compile(r"step|epoch|iter|^(?:ep|it|updates?|round|batch_idx)$")
 _PARAMETER = re.compile(r"(?:^|[._])(?:weight|bias)(?:_\w+)?$")
 _SAYS_CHECKPOINT = re.compile(r"ckpt|checkpoint|snapshot")
 _MOST_ITEMS, _MOST_COUNTERS = 4096, 8
 
 
-def classify(saved: Any, optimizers: list[Any], path: str) -> str:
+def classify(saved: Any, optimizers: list[Any], path: str) -> FileKind:
     kind = _of_part(saved, optimizers, 0)
-    if kind == COMPANION and _SAYS_CHECKPOINT.search(os.path.basename(path).lower()) and counters(saved, ""):
-        return SNAPSHOT
-    return DATA if kind == COMPANION and any(map(_is_data, tensors(saved))) else kind
+    if kind == FileKind.COMPANION and _SAYS_CHECKPOINT.search(os.path.basename(path).lower()) and counters(saved, ""):
+        return FileKind.SNAPSHOT
+    return FileKind.DATA if kind == FileKind.COMPANION and any(map(_is_data, tensors(saved))) else kind
 
 
 def _is_data(tensor: Any) -> bool:
@@ -37,25 +34,25 @@ def _parts(saved: Any) -> list[tuple[Any, Any]]:
     return list(itertools.islice(named.items(), _MOST_ITEMS)) if isinstance(named, dict) else []
 
 
-def _of_part(saved: Any, optimizers: list[Any], depth: int) -> str:
+def _of_part(saved: Any, optimizers: list[Any], depth: int) -> FileKind:
     torch = sys.modules["torch"]
     if isinstance(saved, torch.optim.Optimizer) or (isinstance(saved, dict) and "param_groups" in saved):
-        return RESUMABLE
+        return FileKind.RESUMABLE
     if isinstance(saved, torch.nn.Module) or (isinstance(saved, dict) and hasattr(saved, "_metadata")):
-        return WEIGHTS
+        return FileKind.WEIGHTS
     if isinstance(saved, (torch.Tensor, type)):
-        return COMPANION
+        return FileKind.COMPANION
     parts = _parts(saved)
     own = _are_weights([(name, part) for name, part in parts if isinstance(part, torch.Tensor)], optimizers)
     kinds = {_of_part(part, optimizers, depth + 1) for _, part in parts[:64]} if depth < 2 else set()
-    if RESUMABLE in kinds:
-        return RESUMABLE
+    if FileKind.RESUMABLE in kinds:
+        return FileKind.RESUMABLE
     has_position = any(
         isinstance(name, str) and "." not in name and _POSITION.search(name.lower()) for name, _ in parts
     )
-    if SNAPSHOT in kinds or (has_position and (own or WEIGHTS in kinds)):
-        return SNAPSHOT
-    return WEIGHTS if own or WEIGHTS in kinds else COMPANION
+    if FileKind.SNAPSHOT in kinds or (has_position and (own or FileKind.WEIGHTS in kinds)):
+        return FileKind.SNAPSHOT
+    return FileKind.WEIGHTS if own or FileKind.WEIGHTS in kinds else FileKind.COMPANION
 
 
 def _are_weights(named: list[tuple[Any, Any]], optimizers: list[Any]) -> bool:

@@ -6,6 +6,7 @@ import sys
 import zlib
 from typing import Any
 
+from ...protocol.records import Epoch
 from ..channel import channel
 
 _MOST_EPOCHS = 6
@@ -14,43 +15,38 @@ _MOST_EPOCHS = 6
 class Pass:
     """One iteration over a loader."""
 
-    def __init__(self, description: dict[str, Any]) -> None:
+    def __init__(self, description: Epoch | None) -> None:
         self.description, self.batches, self.is_over = description, 0, False
 
 
-class Feed:
+class DataPosition:
     def __init__(self) -> None:
         self.batches = 0  # of any loader: an evaluation is progress too
         self.newest: Pass | None = None
-        self._training: Pass | None = None
+        self.training: Pass | None = None
         self._told = 0
 
     def on_backward(self) -> None:
-        if self.newest is not self._training and self.newest and not self.newest.is_over:
-            self._training = self.newest
+        if self.newest is not self.training and self.newest and not self.newest.is_over:
+            self.training = self.newest
             self._told += 1
             if self._told <= _MOST_EPOCHS and self.newest.description:
-                channel.send("epoch", self.newest.description)
-            self.newest.description = {}  # an evaluation may interrupt it
-
-    def position(self) -> dict[str, Any]:
-        training = self._training
-        within = {"batch": training.batches, "left_loop": training.is_over} if training else {}
-        return {"batches": self.batches, **within}
+                channel.send(self.newest.description)
+            self.newest.description = None  # an evaluation may interrupt it
 
 
-def describe(loader: Any) -> dict[str, Any]:
-    """Empty where a library or the script deals out the data in a way of its own."""
+def describe(loader: Any) -> Epoch | None:
+    """None where a library or the script deals out the data in a way of its own."""
     data = sys.modules["torch"].utils.data
     if type(loader.batch_sampler) is not data.BatchSampler:
-        return {}
+        return None
     sampler = loader.batch_sampler.sampler
     if type(sampler) is data.DistributedSampler:
-        order = [sampler.seed, sampler.epoch] if sampler.shuffle else None
-        return {"sampler": "DistributedSampler", "order": order, "length": sampler.total_size, "batches": len(loader)}
+        order = (sampler.seed, sampler.epoch) if sampler.shuffle else None
+        return Epoch("DistributedSampler", len(loader), sampler.total_size, order)
     if type(sampler) in (data.RandomSampler, data.SequentialSampler):
-        return {"sampler": type(sampler).__name__, "batches": len(loader), "dataset": _fingerprint(loader.dataset)}
-    return {}
+        return Epoch(type(sampler).__name__, len(loader), dataset=_fingerprint(loader.dataset))
+    return None
 
 
 def _fingerprint(dataset: Any) -> int | None:
@@ -76,4 +72,4 @@ def _sample(value: Any) -> Any:
     return None
 
 
-feed = Feed()
+data_position = DataPosition()

@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+from ...protocol.records import RankDevice, Step
 from ..channel import channel
 from ..patching import Part
 
@@ -14,19 +15,19 @@ _VISIBLE = {"cuda": "CUDA_VISIBLE_DEVICES", "npu": "ASCEND_RT_VISIBLE_DEVICES"}
 _MEMORY_EVERY_SECONDS = 1.0
 
 
-class Device:
+class DeviceMemory:
     def __init__(self) -> None:
         self._part = Part("device memory")
         self._next = 0.0
         self._announced = False
 
-    def note(self, parameter: Any, fields: dict[str, Any]) -> None:
+    def note(self, parameter: Any, record: Step) -> None:
         now = time.monotonic()
         if now >= self._next and parameter is not None:
             self._next = now + _MEMORY_EVERY_SECONDS
-            self._part.run(self._read, parameter.device, fields)
+            self._part.run(self._read, parameter.device, record)
 
-    def _read(self, device: Any, fields: dict[str, Any]) -> None:
+    def _read(self, device: Any, record: Step) -> None:
         torch = sys.modules["torch"]
         if device.type == "cpu" and torch.cuda.is_initialized():  # an optimizer offloaded to the host
             device = torch.device("cuda", torch.cuda.current_device())
@@ -36,6 +37,6 @@ class Device:
         if not self._announced:
             self._announced = True
             uuid = getattr(backend.get_device_properties(device), "uuid", None)  # from torch 2.5
-            where = {"kind": device.type, "index": device.index, "visible": os.getenv(_VISIBLE[device.type])}
-            channel.send("device", {"uuid": str(uuid) if uuid and device.type == "cuda" else None, **where})
-        fields.update(allocated=backend.memory_allocated(device), reserved=backend.memory_reserved(device))
+            uuid = str(uuid) if uuid and device.type == "cuda" else None
+            channel.send(RankDevice(device.type, device.index, uuid, os.getenv(_VISIBLE[device.type])))
+        record.allocated, record.reserved = backend.memory_allocated(device), backend.memory_reserved(device)

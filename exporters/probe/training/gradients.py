@@ -9,6 +9,7 @@ import sys
 import time
 from typing import Any, Callable
 
+from ...protocol.records import Step
 from ..patching import Part
 from ..process import identity
 from ..tensors import norms, sampling
@@ -169,10 +170,10 @@ class Gradients:
         return values, layers
 
 
-def summarise(numbers: Numbers, layers: list[str], fields: dict[str, Any]) -> float | None:
+def summarise(numbers: Numbers, layers: list[str], record: Step) -> float | None:
     """Add the norms to a step record, and return the one that shows this rank's health."""
     if "own" in numbers:
-        fields["local_grad_norm"] = math.hypot(*numbers["own"])
+        record.local_grad_norm = math.hypot(*numbers["own"])
     if layers:
         squares: dict[str, float] = {}
         for index, names in enumerate(layers):
@@ -180,15 +181,15 @@ def summarise(numbers: Numbers, layers: list[str], fields: dict[str, Any]) -> fl
                 squares[name] = squares.get(name, 0.0) + norm * norm
         squares.pop("", None)
         top = sorted(squares, key=lambda name: -squares[name] if squares[name] >= 0 else -math.inf)
-        fields["layers"] = {name[-120:]: math.sqrt(squares[name]) for name in top[:_TOP_LAYERS]}
+        record.layers = {name[-120:]: math.sqrt(squares[name]) for name in top[:_TOP_LAYERS]}
     if norms.UNKNOWN in numbers or not (norms.WHOLE in numbers or norms.SHARD in numbers):
         return None
     norm = math.hypot(*numbers.get(norms.WHOLE, ()))
     if norms.SHARD not in numbers:
-        fields["grad_norm"] = norm
+        record.grad_norm = norm
         return norm
-    fields["grad_shard"] = math.hypot(norm / math.sqrt(identity.world_size()), *numbers[norms.SHARD])
-    return float(fields["grad_shard"])
+    record.grad_shard = math.hypot(norm / math.sqrt(identity.world_size()), *numbers[norms.SHARD])
+    return record.grad_shard
 
 
 def _unscaled(kind: str, norm: Any, scale: Any) -> tuple[str, Any]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from ...protocol.records import Adjustment, Applied
 from ..channel import channel
 
 _confirmed = False
@@ -23,7 +24,7 @@ def apply(optimizer: Any, scale: float) -> Callable[[], None] | None:
     changes = [(i, g["lr"], g["lr"] * scale) for i, g in enumerate(groups) if g.get("lr") is not None]
     if changes and not _confirmed:
         _confirmed = True
-        channel.send("applied", {"setting": "lr_scale", "value": scale})
+        channel.send(Applied(Adjustment.LR_SCALE, scale))
     for index, _, scaled in changes:
         groups[index]["lr"] = scaled
 

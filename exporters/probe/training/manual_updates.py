@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...protocol.runs import RunEnded, RunSeen
+from ...protocol.records import RunEnded, RunSeen, Step
 from ..channel import channel
 from ..health.losses import LossLevel
 from ..patching import Part
@@ -42,12 +42,12 @@ class ManualUpdates:
 
     def at_exit(self) -> None:
         self._readback.poll()
-        report = self._level.report()
-        if self._is_training and report.get("worse", {}).get("is_ruined") and not tracker.is_rewarded():
+        worse = self._level.worse()
+        if self._is_training and worse and worse.is_ruined and not tracker.is_rewarded():
             self._is_training, run = False, f"{program.own_id()}/0"
             identity.announce()
-            channel.tell(tracker.with_command(RunSeen(run, True)))
-            channel.tell(RunEnded(run, {"step": self._read, **report}))
+            channel.send(tracker.with_command(RunSeen(run, True)))
+            channel.send(RunEnded(run, Step(self._read, worse=worse)))
 
 
 manual_updates = ManualUpdates()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from ...protocol.records import Replicated
 from ..channel import channel
 from ..patching import FAILED, Call, Part
 from ..process import identity
@@ -21,7 +22,7 @@ class Replicas:
     def after_ddp(self, call: Call, result: Any) -> None:
         if result is not FAILED:
             identity.announce()
-            channel.send("replicated", {"over": call.args[0].process_group.size()})
+            channel.send(Replicated(call.args[0].process_group.size()))
 
     def weights(self, optimizer: Any, step: int, step_seconds: float | None) -> list[tuple[str, Any]]:
         """Before the update, so that the first sample shows whether the ranks began alike."""

@@ -1,4 +1,4 @@
-"""Following the training loop: losses, optimizer steps and the loss scaler become one record a step."""
+"""The training loop's losses, optimizer steps and the loss scaler become one record a step."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import traceback
 import weakref
 from typing import Any, Callable
 
+from ...protocol.records import OptimizerBuilt, Step
 from ..channel import channel
 from ..health.stability import Health
 from ..patching import FAILED, Call, Part
@@ -20,7 +21,7 @@ from ..runs.tracker import Run, runs
 from ..tensors import graphs
 from ..tensors.readback import Numbers, Readback, snapshot
 from . import devices, gradients, learning_rate, replicas, waits
-from .data_position import feed
+from .data_position import data_position
 from .manual_updates import manual_updates
 
 
@@ -51,10 +52,10 @@ class Steps:
         self.data_seconds = 0.0
         self.framework_steps = False  # DeepSpeed is stepping, and the optimizer sees only flat shards
         self._readback = Readback()
-        self._device = devices.Device()
+        self._device = devices.DeviceMemory()
         self._losses: list[Any] = []
         self._values: list[tuple[str, Any]] = []
-        self._fields: dict[str, Any] = {}
+        self._record = Step()  # of the step in progress
         self._round: set[int] = set()
         self._round_size, self._reported = 1, False
         self._in_step = self._loss_is_noted = self._measured = False
@@ -99,7 +100,7 @@ class Steps:
         self._loss_is_noted = True
         call.undo = self._leave_backward
         self.waits.before_backward()
-        feed.on_backward()
+        data_position.on_backward()
 
     def _leave_backward(self) -> None:
         self._loss_is_noted = False
@@ -119,7 +120,7 @@ class Steps:
 
     def _report_dropped(self, numbers: Numbers) -> None:
         if not math.isfinite(sum(numbers["loss"])) and self.has_stepped:
-            self._report(self.run, {"step": self.step + 1, "skipped": True}, [], numbers)
+            self._report(self.run, Step(self.step + 1, skipped=True), [], numbers)
 
     # The loss scaler
 
@@ -208,7 +209,7 @@ class Steps:
             if rate is not None:
                 self._values.append(("lr", rate * self._lr_scale))
         self._round.add(key)
-        self._device.note(parameters[0], self._fields)
+        self._device.note(parameters[0], self._record)
 
     def _enter_run(self, optimizer: Any, parameter: Any) -> None:
         if self._round and not self._reported:
@@ -229,7 +230,7 @@ class Steps:
         if not self.has_stepped:
             self.has_stepped, self.thread, self._has_peers = True, _thread.get_ident(), identity.world_size() > 1
             if run and run.seen.lr is not None:
-                channel.send("optimizer", {"lr": run.seen.lr})
+                channel.send(OptimizerBuilt(run.seen.lr))
             for action in self.before_first_step:
                 action()
 
@@ -250,57 +251,53 @@ class Steps:
         if self._losses and len(self._round) > 1:  # a second loss, as in a GAN: their sum measures no progress
             self.health.loss.is_judged = False
         if skipped:
-            self._fields["skipped"] = True
+            self._record.skipped = True
         self._values += [("loss", loss) for loss in self._losses]
         self._losses = []
         if self._reported:  # an optimizer that was not in the last round: its numbers alone would mislead
-            self._values, self._fields = [], {}
+            self._values, self._record = [], Step()
             self.gradients.finish(None)
         elif len(self._round) >= self._round_size:
             self._submit()
 
     def _submit(self) -> None:
-        now, fields = time.perf_counter(), self._fields
-        fields["step"] = self.step
+        now, record = time.perf_counter(), self._record
+        record.step = self.step
         seconds = self._seconds = None if self._ended is None else now - self._ended
         if seconds:
-            fields["seconds"] = seconds
+            record.seconds = seconds
             if self.data_seconds:
-                fields["data_seconds"] = self.data_seconds
+                record.data_seconds = self.data_seconds
         if self._parameter is not None:
-            self.waits.part.run(self.waits.end_step, self._parameter, seconds or 0.0, fields)
+            self.waits.part.run(self.waits.end_step, self._parameter, seconds or 0.0, record)
             self._parameter = None
         values, layers = self.gradients.finish(seconds)
         values += self._values
-        self._values, self._fields, self._reported = [], {}, True
+        self._values, self._record, self._reported = [], Step(), True
         self._ended, self.data_seconds, self._scale = now, 0.0, None
-        self._readback.submit(values, functools.partial(self._report, self.run, fields, layers))
+        self._readback.submit(values, functools.partial(self._report, self.run, record, layers))
         for action in self.after_step:
             action()
 
-    def _report(self, run: Run | None, fields: dict[str, Any], layers: list[str], numbers: Numbers) -> None:
-        loss = sum(numbers["loss"]) if "loss" in numbers else None
-        if any(numbers.get("found_inf", ())):
-            fields["skipped"] = True
-        skipped = "skipped" in fields
-        norm = None if skipped else gradients.summarise(numbers, layers, fields)
-        if loss is not None:
-            fields["loss"] = loss
-        for name in ("lr", "loss_scale"):
-            if name in numbers:
-                fields[name] = numbers[name][0]
+    def _report(self, run: Run | None, record: Step, layers: list[str], numbers: Numbers) -> None:
+        loss = record.loss = sum(numbers["loss"]) if "loss" in numbers else None
+        skipped = record.skipped = record.skipped or any(numbers.get("found_inf", ()))
+        norm = None if skipped else gradients.summarise(numbers, layers, record)
+        if "lr" in numbers:
+            record.lr = numbers["lr"][0]
+        if "loss_scale" in numbers:
+            record.loss_scale = numbers["loss_scale"][0]
         if "weights" in numbers:
-            fields["weights"] = math.hypot(*numbers["weights"])
+            record.weights = math.hypot(*numbers["weights"])
         self._skipped += skipped
         self._nonfinite += not math.isfinite((loss or 0.0) + (norm or 0.0))
-        if self._skipped or self._nonfinite:
-            fields.update(skipped_steps=self._skipped, nonfinite_steps=self._nonfinite)
+        record.skipped_steps, record.nonfinite_steps = self._skipped, self._nonfinite
         health = run.health if run else self.health
-        health.add(fields["step"], time.time(), loss, norm, skipped, fields.get("lr"))
-        fields.update(health.report())
+        health.add(record.step or 0, time.time(), loss, norm, skipped, record.lr)
+        health.annotate(record)
         if run:
-            fields["run"], run.last = run.id, fields
-        channel.send("step", fields)
+            record.run, run.last = run.id, record
+        channel.send(record)
 
     def flush(self) -> None:
         """Report whatever has reached the host, without waiting for the rest."""

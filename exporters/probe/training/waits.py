@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+from ...protocol.records import Step
 from ..patching import Part
 from ..tensors.readback import is_readable
 
@@ -48,14 +49,14 @@ class Waits:
         if is_readable(parameter):
             self._pending.append((first, _mark(parameter.device)))
 
-    def end_step(self, parameter: Any, seconds: float, fields: dict[str, Any]) -> None:
+    def end_step(self, parameter: Any, seconds: float, record: Step) -> None:
         waited, self._waited = self._waited, 0.0
         if parameter.device.type == "cpu" and not sys.modules["torch"].cuda.is_initialized():
-            fields["own_seconds"] = round(max(seconds - waited, 0.0), 5)
+            record.own_seconds = round(max(seconds - waited, 0.0), 5)
         elif parameter.device.type != "cpu" and is_readable(parameter):
             while self._pending and self._pending[0][1].query():
                 first, second = self._pending.popleft()
-                fields["own_seconds"] = first.elapsed_time(second) / 1000
+                record.own_seconds = first.elapsed_time(second) / 1000
             if time.monotonic() > self._next:
                 self._next, self._begun = time.monotonic() + _DEVICE_EVERY_SECONDS, (parameter, _mark(parameter.device))
 

@@ -12,21 +12,22 @@ from typing import Any, NamedTuple
 from sqlalchemy.orm import Session
 
 from ....alerts.message import Point
-from ....exporters.devices.selection import Device
+from ....exporters.protocol.devices import Device
 from ....exporters.protocol.runs import Proof
 from ...checkpoints import inspect
 from ...diagnosis import attempt as attempt_diagnosis
 from ...diagnosis import catalog, failed_resume
 from ...executors.base import UnreachableError
 from ...model import lifecycle
+from ...model.cause import Cause
+from ...model.checkpoint import Checkpoint, CheckpointHealth
+from ...model.decision import Decision
 from ...model.finding import Finding
 from ...model.verdict import Diagnosis, Source
 from ...observe import divergence, saved_files
 from ...observe.observation import Observation
-from ...observe.saved_files import Checkpoint
 from ...recovery import policy
-from ...recovery.rules import RESTART, STOP
-from ...recovery.situation import CannotError, Decision, Past
+from ...recovery.situation import CannotError
 from ...store.tables import Attempt, Job
 from ...text.formats import LANGUAGES, Text
 from ...watch import caveats, stops
@@ -41,7 +42,7 @@ from .observer import Following
 class Conclusion(NamedTuple):
     diagnosis: Diagnosis | None  # None: it was stopped on request, so there is no cause to name
     decision: Decision
-    past: Past
+    past: PastAttempt
     event: str  # for the lifecycle
     curves: Mapping[str | None, Sequence[Point]]  # by run
     findings: Sequence[Finding] = ()
@@ -62,9 +63,11 @@ def reach(
     if ending["code"] == 0 and len(outcome.runs) == 1:  # its program did not go on to another after all
         outcome = dataclasses.replace(outcome, runs=[dataclasses.replace(outcome.runs[0], is_trial=False)])
     findings = [caveats.of_kept(outcome.kept)] if outcome.kept else []
-    is_cancelled, curves = wish.get("reason") == stops.CANCEL and category != "success", following.seen.curves()
-    past = Past(following.plan, outcome, following.checkpoints() if is_cancelled else _checkpoints(following, category))
-    if is_cancelled or category == "success":
+    is_cancelled, curves = wish.get("reason") == stops.CANCEL and category != Cause.SUCCESS, following.seen.curves()
+    past = PastAttempt(
+        following.plan, outcome, following.checkpoints() if is_cancelled else _checkpoints(following, category)
+    )
+    if is_cancelled or category == Cause.SUCCESS:
         said = Text("Cancelled on request.", "已按要求取消。") if is_cancelled else policy.FINISHED
         if wish.get("reason") != stops.RESTART:
             if not is_cancelled:
@@ -75,7 +78,7 @@ def reach(
     earlier = history.past(job)
     if not following.spec.is_local:
         devices = next(iter(following.devices_by_host.values()), ())
-    if category == "checkpoint_corrupt":
+    if category == Cause.CHECKPOINT_CORRUPT:
         earlier = [p._replace(checkpoints=_mark_corrupt(p.checkpoints, following.plan.checkpoint)) for p in earlier]
     situation = read_situation.situation(context, job, following.executor, [*earlier, past], devices)
     if wish.get("reason") != stops.RESTART:
@@ -85,7 +88,7 @@ def reach(
             decision = policy.by_hand(situation, wish["lr_scale"], wish["from_scratch"])
         except CannotError as error:
             decision = Decision(STOP, error.reason, gave_up=True)
-    event = "restart" if decision.action == RESTART else "succeed" if category == "success" else "fail"
+    event = "restart" if decision.action == RESTART else "succeed" if category == Cause.SUCCESS else "fail"
     return Conclusion(diagnosis, decision, past, event, curves, findings)
 
 
@@ -111,7 +114,7 @@ def _diagnose(context: Context, following: Following, ending: dict[str, Any]) ->
         logs = following.nodes.logs(catalog.needles((*extra, *catalog.built_in())), stop.get("printed", {}))
         found = attempt_diagnosis.diagnose(logs, ending, seen, extra)
         error = next((exit["error"] for exit in seen.exits if exit.get("while_loading") and "error" in exit), None)
-        if error and checkpoint and found.category in ("user_error", "unknown"):
+        if error and checkpoint and found.category in (Cause.USER_ERROR, Cause.UNKNOWN):
             return failed_resume.of_failed_load(found, error, checkpoint.path)
         return found
     except Exception:  # a log that trips the parser must not leave the job undecided for ever
@@ -128,7 +131,7 @@ def _with_host(diagnosis: Diagnosis, following: Following, ending: dict[str, Any
         named = next((host for host in hosts if host in (diagnosis.host, (diagnosis.host or "").split(".")[0])), None)
         return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or named)
     cited = [diagnosis.host, *(evidence.file for evidence in diagnosis.evidence[:1])]
-    is_ours = diagnosis.category not in ("success", "preempted", "terminated", "divergence")
+    is_ours = diagnosis.category not in (Cause.SUCCESS, Cause.PREEMPTED, Cause.TERMINATED, Cause.DIVERGENCE)
     guess = next((host for host in cited if host in known), ending["host"] if is_ours and ending["code"] else None)
     return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or guess or None)
 
@@ -141,14 +144,14 @@ def _checkpoints(following: Following, category: str | None) -> list[Checkpoint]
         found += on_disk(inspect.by_glob, following.spec.checkpoints, following.number, before, found)
         found.sort(key=lambda checkpoint: checkpoint.time)
     found, seen = on_disk(inspect.mark_torn, found), following.seen
-    if category == "divergence" or divergence.at_exit(seen, failed=False):
+    if category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
         marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen))
         return [new if following.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
     return found
 
 
 def _mark_corrupt(checkpoints: Sequence[Checkpoint], unreadable: Checkpoint | None) -> list[Checkpoint]:
-    return [dataclasses.replace(c, health=saved_files.CORRUPT) if c == unreadable else c for c in checkpoints]
+    return [dataclasses.replace(c, health=CheckpointHealth.CORRUPT) if c == unreadable else c for c in checkpoints]
 
 
 def record(context: Context, session: Session, job: Job, ending: dict[str, Any], reached: Conclusion) -> None:
@@ -158,13 +161,13 @@ def record(context: Context, session: Session, job: Job, ending: dict[str, Any],
     attempt.outcome = dataclasses.asdict(reached.past.outcome)
     attempt.checkpoints = [checkpoint.to_json() for checkpoint in reached.past.checkpoints]
     attempt.diagnosis = {language: diagnosis.to_json(language) for language in LANGUAGES} if diagnosis else None
-    if diagnosis and diagnosis.category == "checkpoint_corrupt":
+    if diagnosis and diagnosis.category == Cause.CHECKPOINT_CORRUPT:
         for earlier in job.attempts[:-1]:
             marked = _mark_corrupt(history.checkpoints_of([earlier]), reached.past.plan.checkpoint)
             earlier.checkpoints = [checkpoint.to_json() for checkpoint in marked]
     attempt.curve = [(*point, run) for run, points in reached.curves.items() for point in points]
     outcome, curve = reached.past.outcome, list(reached.curves.values())[-1]
-    if outcome.category == "gpu_hardware" and outcome.faulty_device and not outcome.hosts:
+    if outcome.category == Cause.GPU_HARDWARE and outcome.faulty_device and not outcome.hosts:
         inventory.set_cordon(session, outcome.faulty_device, f"it failed under job {job.id}")
     attempt.decision = {language: reached.decision.to_json(language) for language in LANGUAGES}
     if diagnosis:

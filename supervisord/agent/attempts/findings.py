@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from ...executors.base import UnreachableError
-from ...model.finding import Finding
-from ...observe import saved_files
+from ...model.checkpoint import Checkpoint, CheckpointHealth
+from ...model.finding import Finding, FindingKind
 from ...recovery import resume
 from ...store import tables
 from ...store.database import find_job
@@ -57,28 +57,30 @@ class Watching:
                 f"失去联系：{blind.zh}。它可能仍在训练，恢复联系之前不会重启。"
                 f"如确认它不会恢复：trainmedic cancel --force {following.job_id}",
             )
-            self.report(following, Finding("blind", "host_unreachable", summary, alerts=True))
+            self.report(following, Finding("blind", FindingKind.HOST_UNREACHABLE, summary, alerts=True))
         if not following.has_checked_sharing and not blind and following.seen.saves:
-            old = [c for c in following.checkpoints() if c.health == saved_files.HEALTHY and c.time < time.time() - 65]
+            old = [
+                c for c in following.checkpoints() if c.health == CheckpointHealth.HEALTHY and c.time < time.time() - 65
+            ]
             if old:  # by now NFS shows it everywhere
                 following.has_checked_sharing = True
                 self._context.later(0, self._check_sharing, following, old[-1])
 
-    def _check_sharing(self, following: Following, checkpoint: saved_files.Checkpoint) -> None:
+    def _check_sharing(self, following: Following, checkpoint: Checkpoint) -> None:
         with contextlib.suppress(UnreachableError, OSError):
             hosts = following.executor.hosts_without(checkpoint)
             if 0 < len(hosts) < len(following.spec.hosts):
                 summary = resume.not_visible(checkpoint.path, hosts)
-                self.report(following, Finding("sharing", "checkpoint_not_shared", summary, alerts=True))
+                self.report(following, Finding("sharing", FindingKind.CHECKPOINT_NOT_SHARED, summary, alerts=True))
 
     def note_stall(self, following: Following) -> None:
-        rhythm, now = following.rhythm, time.monotonic()
-        may_train = following.seen.ranks or following.seen.pulses
-        if may_train and rhythm.quiet > _SPY_AFTER_SECONDS and now > following.next_spy:
+        clock, now = following.clock, time.monotonic()
+        may_train = following.seen.ranks or following.seen.heartbeats
+        if may_train and clock.quiet > _SPY_AFTER_SECONDS and now > following.next_spy:
             following.next_spy = now + _SPY_SECONDS
             self._context.later(0, stacks.fill_in, following)
-        is_new = sum(key.startswith("stall") for key in following.reported) < _MOST_STALLS
-        if is_new and (finding := findings.of_stall(following.seen, rhythm)):
+        is_new = sum(key.startswith(FindingKind.STALL) for key in following.reported) < _MOST_STALLS
+        if is_new and (finding := findings.of_stall(following.seen, clock)):
             self.report(following, finding)
 
     def reason_to_stop(self, following: Following) -> dict[str, Any] | None:
@@ -87,11 +89,11 @@ class Watching:
         if not only_alerts and (peer := following.nodes.reason_to_stop(time.monotonic())):
             return peer
         was_told = bool(plan.resume_arguments or plan.resume_in_framework)
-        reason = stops.reason_to_stop(seen, following.rhythm, spec.hang_timeout, plan.checkpoint, was_told)
+        reason = stops.reason_to_stop(seen, following.clock, spec.hang_timeout, plan.checkpoint, was_told)
         if reason and "proof" in reason:  # the process is held, so there is nothing to leave alone
             return reason
         if reason and reason["reason"] == stops.HANG:  # the restart's own alert says it all
-            self.report(following, findings.stall_now(seen, following.rhythm)._replace(alerts=only_alerts))
+            self.report(following, findings.stall_now(seen, following.clock)._replace(alerts=only_alerts))
         elif reason and only_alerts and (diagnosis := stops.diagnosis_of(reason, seen)):
             self.report(following, Finding(diagnosis.category, diagnosis.category, diagnosis.summary, alerts=True))
         return None if only_alerts else reason
@@ -110,7 +112,7 @@ class Watching:
                         attempt=following.number, kind=found.kind, rank=found.rank, summary=summary, time=now
                     )
                 )
-                if found.alerts and (found.kind == "stall" or not earlier):  # a restart has the same set-up
+                if found.alerts and (found.kind == FindingKind.STALL or not earlier):  # a restart has the same set-up
                     messages.of_finding(self._context, session, job, found, following.outcome(now))
         following.reported.add(found.key)
         self._outbox.wake()

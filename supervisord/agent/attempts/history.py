@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...home.paths import SHELL_FILE, Home
+from ...model.attempt import Outcome
+from ...model.checkpoint import Checkpoint
+from ...model.job import Shell
 from ...model.plan import Plan
-from ...observe.saved_files import Checkpoint
 from ...observe.shell_scripts import Command
-from ...recovery.situation import Outcome, Past
-from ...settings.job_options import Shell
 from ...store.tables import Attempt, Job
 
 MATCHES_FILE = "matches.json"  # what --checkpoints matched before the attempt
@@ -31,9 +31,9 @@ def checkpoints_of(attempts: Sequence[Attempt]) -> list[Checkpoint]:
     return [Checkpoint.from_json(row) for attempt in attempts for row in attempt.checkpoints or ()]
 
 
-def past(job: Job) -> list[Past]:
+def past(job: Job) -> list[PastAttempt]:
     ended = [attempt for attempt in job.attempts if attempt.outcome]
-    return [Past(Plan.from_json(a.plan), Outcome.from_json(a.outcome), checkpoints_of([a])) for a in ended]
+    return [PastAttempt(Plan.from_json(a.plan), Outcome.from_json(a.outcome), checkpoints_of([a])) for a in ended]
 
 
 def _spans(outcome: Outcome) -> Iterator[tuple[str | None, int, int, float]]:

@@ -9,18 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ....exporters.devices.selection import Device, variables_for
+from ....exporters.devices.selection import variables_for
 from ....exporters.protocol import layout
-from ....exporters.protocol.runs import EVERY_RUN, RunSettings
+from ....exporters.protocol.devices import Device
+from ....exporters.protocol.orders import RunSettings
+from ....exporters.protocol.runs import EVERY_RUN
 from ...checkpoints import inspect, links
 from ...executors import rendezvous, runtime
 from ...executors.base import Executor
 from ...home.paths import Home, write_private
 from ...model.errors import UserError
+from ...model.job import JobSpec, Shell
 from ...model.plan import Copies, Plan, RunPlan, render
-from ...observe import knobs
-from ...recovery import resume
-from ...settings.job_options import JobSpec, Shell
+from ...recovery import knob_edits, resume
 from ...store.tables import Attempt, Job
 from . import history, restart_files
 from .move_journal import Journal
@@ -61,7 +62,7 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
             if name not in documents:
                 raise UserError(f"{name} can no longer be read.")
             Path(copy).parent.mkdir(exist_ok=True)
-            write_private(Path(copy), knobs.edit_document(documents[name], each.config_edits[name]).encode())
+            write_private(Path(copy), knob_edits.edit_document(documents[name], each.config_edits[name]).encode())
     if spec.checkpoints:
         write_private(
             folder / history.MATCHES_FILE, json.dumps(executor.on_disk(inspect.stamps, spec.checkpoints)).encode()

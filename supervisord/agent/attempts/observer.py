@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from ....exporters.devices import reporter, selection
-from ....exporters.devices.selection import Device
 from ....exporters.protocol import layout
+from ....exporters.protocol.devices import Device
+from ....exporters.protocol.records import Record
 from ....exporters.protocol.runs import EVERY_RUN, Proof
 from ...executors.base import Executor
+from ...model.attempt import Outcome
+from ...model.cause import Cause
+from ...model.checkpoint import Checkpoint
+from ...model.job import JobSpec
 from ...model.plan import Plan
 from ...observe import divergence, saved_files
 from ...observe.observation import Observation
-from ...observe.rank import Record
-from ...observe.saved_files import Checkpoint
-from ...observe.stall_clock import Rhythm
-from ...recovery.situation import Outcome
+from ...observe.stall_clock import StallClock
 from ...runner import processes
-from ...settings.job_options import JobSpec
 from ...spool.nodes import Nodes
 from ...spool.reader import Spool
 from ...store.tables import Job
@@ -41,7 +42,7 @@ class Following:
         self.previous = Outcome.from_json(job.attempts[-2].outcome) if attempt.number > 1 else None
         self.stop: dict[str, Any] | None = attempt.stop
         self.awaits_recovery = bool(
-            self.previous and self.previous.category not in (None, "success") and not attempt.recovered
+            self.previous and self.previous.category not in (None, Cause.SUCCESS) and not attempt.recovered
         )
         self.folder, self.executor, self.seen = folder, executor, Observation(history.command_of(folder.parent, job))
         self.nodes = Nodes([Spool(path) for path in executor.spools(folder)])
@@ -55,7 +56,7 @@ class Following:
         self.next_runner_check = self.next_findings = self.next_spy = 0.0
         self.blind_since: float | None = None
         self.has_checked_sharing = not self.spec.hosts
-        self.rhythm = Rhythm()
+        self.clock = StallClock()
         self.device_of_rank: dict[int, Device] = {}
         self.devices_by_host: dict[str, Sequence[Device]] = {}
         self._reading = threading.RLock()
@@ -91,7 +92,7 @@ class Following:
                     self.seen.add_output(output.decode(errors="replace"), time.time())
             if not self.executor.blind:  # the work that the others wait for may be where we cannot see
                 busy = {rank for rank, device in self.device_of_rank.items() if device.values.get("utilization_ratio")}
-                self.rhythm.note(self.seen, time.monotonic(), has_output, busy)
+                self.clock.note(self.seen, time.monotonic(), has_output, busy)
 
     def owns(self, pid: int) -> bool:
         return processes.has_variable(pid, layout.MARKER, self._marker)

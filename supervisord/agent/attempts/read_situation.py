@@ -4,13 +4,17 @@ import dataclasses
 import socket
 from collections.abc import Sequence
 
-from ....exporters.devices.selection import Device, visible_count
+from ....exporters.devices.selection import visible_count
+from ....exporters.protocol.checkpoints import FileKind
+from ....exporters.protocol.devices import Device
 from ...checkpoints import inspect
 from ...executors.base import Executor
-from ...observe import knobs, saved_files
+from ...model.cause import Cause
+from ...model.checkpoint import CheckpointHealth
+from ...model.job import JobSpec
+from ...observe import knobs
 from ...recovery import lineage, resume, rules
-from ...recovery.situation import Machine, Past, Situation
-from ...settings.job_options import JobSpec
+from ...recovery.situation import Machine, Situation
 from ...store.tables import Job
 from ..context import Context
 from ..queue import inventory
@@ -19,14 +23,14 @@ _NEWEST_CHECKED = 200
 
 
 def situation(
-    context: Context, job: Job, executor: Executor, attempts: Sequence[Past], devices: Sequence[Device]
+    context: Context, job: Job, executor: Executor, attempts: Sequence[PastAttempt], devices: Sequence[Device]
 ) -> Situation:
     """`devices` are those of the job's machine, or of its first node."""
     config, spec, last, shell = context.config, JobSpec(**job.spec), attempts[-1], executor.shell
     spec = dataclasses.replace(spec, alert_only=spec.alert_only or config.alert_only)
     run = lineage.failed(attempts)
     written = lineage.written(attempts, run.id if run else None)
-    sound = [c for c in written if c.health in (saved_files.HEALTHY, saved_files.UNSTABLE)][-_NEWEST_CHECKED:]
+    sound = [c for c in written if c.health in (CheckpointHealth.HEALTHY, CheckpointHealth.UNSTABLE)][-_NEWEST_CHECKED:]
     whole = [c for c, is_whole in zip(sound, executor.on_disk(inspect.whole_ones, sound), strict=True) if is_whole]
     # The first attempt's arguments are the user's own; later ones carry our edits.
     given = run.arguments if run else next((past.outcome.arguments for past in attempts if past.outcome.script), ())
@@ -35,7 +39,7 @@ def situation(
     with context.database.transaction() as session:
         idle = [device.uuid for device in inventory.free(session, devices) if device.kind == "cuda" and spec.is_local]
     unseen = []
-    if all(checkpoint.kind == saved_files.INHERITED for checkpoint in written) and last.outcome.category != "success":
+    if all(checkpoint.kind == FileKind.INHERITED for checkpoint in written) and last.outcome.category != Cause.SUCCESS:
         known = [path for past in attempts for path in past.outcome.other_saves]
         known += [file.path for past in attempts for checkpoint in past.checkpoints for file in checkpoint.files]
         began = [each.started for past in attempts for each in past.outcome.runs if run and each.id == run.id]

@@ -6,12 +6,12 @@ import time
 from ...checkpoints import backups, inspect, rollback
 from ...executors.base import Executor
 from ...home.paths import Home
+from ...model.cause import Cause
+from ...model.checkpoint import CheckpointHealth
+from ...model.job import JobSpec
 from ...model.plan import Plan
 from ...model.run import RunState
-from ...observe import saved_files
 from ...recovery import lineage
-from ...recovery.situation import Past
-from ...settings.job_options import JobSpec
 from ...store.tables import Job
 from . import history
 from .move_journal import Journal, Purpose
@@ -31,10 +31,10 @@ def arrange(home: Home, job: Job, executor: Executor, journal: Journal) -> None:
     journal.carry_out(Purpose.ROLLBACK, attempt.number, rollback.moves_for, request)
 
     search = backups.Search([], [], [], began, str(home.state), spec.cwd, label)
-    run, is_rollback = lineage.failed(past), plan.by_hand or past[-1].outcome.category == "divergence"
+    run, is_rollback = lineage.failed(past), plan.by_hand or past[-1].outcome.category == Cause.DIVERGENCE
     had_finished = run is not None and run.state == RunState.FINISHED and not is_rollback
     is_resumed = plan.checkpoint is not None and plan.checkpoint.is_own and not had_finished
-    own = [f.path for c in line[-_NEWEST_HELD:] if c.health != saved_files.PARTIAL for f in c.files if not f.role]
+    own = [f.path for c in line[-_NEWEST_HELD:] if c.health != CheckpointHealth.PARTIAL for f in c.files if f.is_part]
     if is_resumed and spec.keep_checkpoints:
         is_guarded = plan.checkpoint is not None and plan.checkpoint.step is not None
         request_own = search._replace(linked=own) if is_guarded else search._replace(named=own)
@@ -48,7 +48,7 @@ def arrange(home: Home, job: Job, executor: Executor, journal: Journal) -> None:
         journal.carry_out(Purpose.BACKUP, attempt.number, backups.moves_for, search)
 
 
-def _written_by_run(past: Past, run: str | None) -> tuple[list[str], float]:
+def _written_by_run(past: PastAttempt, run: str | None) -> tuple[list[str], float]:
     """What it may have written in that attempt, and since when. Unknown where runs trained at once."""
     began = [each.started for each in past.outcome.runs if each.id == run and not each.is_concurrent]
     of_others = {file.path for checkpoint in past.checkpoints if checkpoint.run != run for file in checkpoint.files}

@@ -6,25 +6,27 @@ from typing import Any
 import psutil
 
 from ....exporters import py_spy
+from ....exporters.protocol.records import Record
 from ...observe import stacks
-from ...observe.rank import Record
+from ...observe.stacks import RankState
 from ...runner import processes
+from ...watch import stack_summary
 from .observer import Following
 
 
-def _speaks(rank: stacks.Standing) -> bool:
-    return bool(rank.frames) and not rank.pulse.get("is_spied")
+def _speaks(rank: stacks.RankStack) -> bool:
+    return bool(rank.frames) and not rank.heartbeat.is_spied
 
 
 def _spied(following: Following, only_silent: bool) -> list[Record]:
-    known, here = stacks.standings(following.seen), socket.gethostname()
-    wanted = [rank for rank in known if rank.state != stacks.EXITED and not (only_silent and _speaks(rank))]
+    known, here = stacks.of_ranks(following.seen), socket.gethostname()
+    wanted = [rank for rank in known if rank.state != RankState.EXITED and not (only_silent and _speaks(rank))]
     pids = {rank.pid: rank.rank for rank in wanted if rank.pid and rank.host == here}
     root = following.nodes.spools[0].journal.get("job", {})
     if not following.spec.is_local or not root.get("pid") or not processes.is_alive(root["pid"], root["started"]):
         return []
     try:
-        if not any(rank.pulse.get("batches") is not None or rank.rank in following.seen.ranks for rank in known):
+        if not any(rank.heartbeat.batches is not None or rank.rank in following.seen.ranks for rank in known):
             pids = py_spy.ranks_under(root["pid"])
     except psutil.Error:
         return []
@@ -38,13 +40,13 @@ def fill_in(following: Following) -> None:
 
 def now(following: Following, language: str) -> dict[str, Any]:
     live = _spied(following, only_silent=False)
-    ranks = stacks.standings(following.seen, live)
+    ranks = stacks.of_ranks(following.seen, live)
     odd = stacks.odd_one(ranks) if any(rank.waits_in for rank in ranks) else None
     return {
-        "summary": stacks.in_words(ranks).get(language),
+        "summary": stack_summary.in_words(ranks).get(language),
         "rank": odd and odd.rank,
         "step": following.seen.step,
-        "quiet_seconds": round(following.rhythm.quiet, 1),
+        "quiet_seconds": round(following.clock.quiet, 1),
         "source": "py-spy" if live else "probe",
-        "groups": stacks.to_json(ranks),
+        "groups": stack_summary.groups(ranks),
     }

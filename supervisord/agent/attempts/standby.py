@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from ....exporters.devices.selection import Device
 from ....exporters.probe import standby
+from ....exporters.protocol.devices import Device
 from ...executors import local
 from ...home.paths import Home
-from ...model.finding import Finding
+from ...model.finding import Finding, FindingKind
 from ...recovery import warm_start
 from ...settings.job_options import find_program
 from ...store.tables import Job
@@ -37,7 +37,7 @@ def start(home: Home, job: Job, following: Following, devices: Sequence[Device])
         why = Text(
             f"--standby is off, and restarts are cold: {recipe.en}.", f"--standby 未生效，将冷启动：{recipe.zh}。"
         )
-        return Finding("standby", "standby_unavailable", why)
+        return Finding("standby", FindingKind.STANDBY_UNAVAILABLE, why)
     command = standby.command(hellos[0]["python"], recipe)
     local.stand_by(folder, {**how, "command": command, "previous": str(following.folder)})
     return None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....exporters.devices.selection import Device
+from ....exporters.protocol.devices import Device
 from ...checkpoints import inspect
 from ...executors.base import Executor, UnreachableError
 from ...model.errors import UserError

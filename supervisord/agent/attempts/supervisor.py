@@ -10,15 +10,16 @@ from typing import Any
 
 from sqlalchemy import select
 
-from ....exporters.devices.selection import Device
+from ....exporters.protocol.devices import Device
 from ....exporters.protocol.runs import Proof
 from ...checkpoints import links
 from ...executors import factory, local, runtime
 from ...executors.base import Executor, UnreachableError
 from ...model import lifecycle
 from ...model.errors import NotFoundError
+from ...model.job import JobSpec
+from ...model.lifecycle import JobState
 from ...recovery import lineage
-from ...settings.job_options import JobSpec
 from ...store.database import find_job
 from ...store.tables import Job
 from ...text.formats import Text
@@ -83,7 +84,7 @@ class Supervisor:
         with self._context.database.transaction() as session:
             jobs = session.scalars(select(Job).where(Job.state.not_in(lifecycle.ENDED)).order_by(Job.id)).all()
         for job in jobs:
-            if job.state == lifecycle.RUNNING:
+            if job.state == JobState.RUNNING:
                 self.proceed(job.id)
             else:  # a start may have to wait for hosts
                 self._context.later(0, self.proceed, job.id)
@@ -232,7 +233,7 @@ class Supervisor:
         chosen = reached.decision.plan.checkpoint if reached.decision.plan else None
         with contextlib.suppress(UnreachableError, OSError):
             run = lineage.failed(past := history.past(job))
-            is_done = job.state == lifecycle.SUCCEEDED and not (run and (run.is_ruined or run.has_diverged))
+            is_done = job.state == JobState.SUCCEEDED and not (run and (run.is_ruined or run.has_diverged))
             line = [] if is_done else lineage.line(past, run.id if run else None)
             following.executor.on_every_disk(links.tidy, history.checkpoints_of(job.attempts), line, chosen)
         self.proceed(job_id)  # only now, as the next attempt makes links of its own

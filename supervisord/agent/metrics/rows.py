@@ -13,11 +13,12 @@ from sqlalchemy.orm import selectinload
 
 from ....exporters import host
 from ....exporters.devices import ascend, nvml, selection
-from ....exporters.devices.selection import Device
 from ....exporters.metrics import Row
+from ....exporters.protocol.devices import Device
 from ....exporters.readings import Reading
 from ...api import job_views
-from ...model import lifecycle
+from ...model.cause import Cause
+from ...model.lifecycle import JobState
 from ...observe.rank import Rank
 from ...store.tables import PENDING, REFUSED, Job
 from ...text.formats import Text
@@ -98,7 +99,7 @@ class Telemetry:
             yield from self._job_rows(job, labels, following, now)
             if not following:
                 continue
-            live = following if job.state == lifecycle.RUNNING else None
+            live = following if job.state == JobState.RUNNING else None
             if live and not live.spec.is_local:
                 by_host |= live.devices_by_host
             for rank in list(following.seen.ranks.values()):
@@ -116,14 +117,14 @@ class Telemetry:
 
     def _job_rows(self, job: Job, labels: dict[str, str], following: Following | None, now: float) -> Iterator[Row]:
         shown = job_views.state_of(job, following.waits_for if following else Text())
-        for state in lifecycle.STATES:
+        for state in JobState:
             yield {**labels, "state": state}, {"job_state": state == shown}
         if not job.attempts:
             return
         restarts = collections.defaultdict(list)
         for attempt in job.attempts[:-1]:
             category = (attempt.outcome or {}).get("category")
-            restarts[category if category not in (None, "success") else "manual"].append(attempt.ended)
+            restarts[category if category not in (None, Cause.SUCCESS) else "manual"].append(attempt.ended)
         for category, times in restarts.items():
             values = {"job_restarts_total": len(times), "job_last_restart_timestamp_seconds": times[-1]}
             yield {**labels, "category": str(category)}, values
@@ -153,7 +154,7 @@ class Telemetry:
         process: dict[str, Any] = {}
         if live and live.spec.is_local and labels["host"] == self._host:
             process = (self._processes.value or {}).get(rank.pid or 0, {})
-        elif live and (pulse := live.seen.pulses.get((labels["host"], rank.pid or 0))):
+        elif live and (pulse := live.seen.heartbeats.get((labels["host"], rank.pid or 0))):
             process = {"resident_memory_bytes": pulse.get("resident"), "cpu_seconds_total": pulse.get("cpu")}
         yield labels, values | {f"rank_{name}": value for name, value in process.items()}
         for layer, norm in rank.values.get("layers", {}).items():

@@ -10,10 +10,11 @@ from sqlalchemy.orm import Session
 
 from ....alerts.message import Message, Point
 from ...diagnosis.catalog import categories
+from ...model.attempt import Outcome
+from ...model.cause import Cause
+from ...model.decision import Decision
 from ...model.finding import Finding
 from ...model.verdict import Diagnosis
-from ...recovery.rules import RESTART
-from ...recovery.situation import Decision, Outcome
 from ...store.tables import Job, Outgoing
 from ...text.formats import Text, duration, join, printable
 from ...text.masking import mask
@@ -30,9 +31,9 @@ def of_ending(
     curve: Sequence[Point],
 ) -> None:
     attempt = job.attempts[-1]
-    if diagnosis.category == "success":
+    if diagnosis.category == Cause.SUCCESS:
         previous = job.attempts[-2].outcome if attempt.number > 1 else None
-        if previous and previous["category"] not in (None, "success") and not attempt.recovered:
+        if previous and previous["category"] not in (None, Cause.SUCCESS) and not attempt.recovered:
             of_recovery(context, session, job, outcome)
         took, restarts = duration(time.time() - (job.attempts[0].started or job.submitted)), attempt.number - 1
         how = (
@@ -60,7 +61,7 @@ def of_ending(
         lost = outcome.last_step - ((start.step or 0) if start else 0)
         details.append(Text(f"{lost} steps lost", f"丢失 {lost} 步进度"))
     picture = None
-    if diagnosis.category == "divergence" and curve and any(c.takes_plots for c in context.config.channels):
+    if diagnosis.category == Cause.DIVERGENCE and curve and any(c.takes_plots for c in context.config.channels):
         from ....alerts import plot  # Pillow is too large to load for nothing
 
         rollback = (start.step if start else 0) if decision.plan else None

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
-from ....exporters.devices.selection import Device, visible
+from ....exporters.devices.selection import visible
+from ....exporters.protocol.devices import Device
 from ...model import lifecycle
 from ...model.errors import UserError
-from ...settings.job_options import JobSpec, Shell
+from ...model.job import JobSpec, Shell
+from ...model.lifecycle import JobState
 from ...store.tables import Attempt, Job
 from ...text.formats import Text
 from ..attempts import attempt_end, history
@@ -78,7 +80,7 @@ class Admission:
         other = session.get(Job, job.waits_on)
         if other and other.state not in lifecycle.ENDED:
             return Text(f"after job {other.id}", f"等待任务 {other.id} 完成")
-        if not other or other.state != lifecycle.SUCCEEDED:
+        if not other or other.state != JobState.SUCCEEDED:
             why = Text(
                 f"Not started: job {job.waits_on}, which it was to follow, did not succeed.",
                 f"未启动：它所等待的任务 {job.waits_on} 没有成功。",

@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ....exporters.devices.selection import Device, named
+from ....exporters.devices.selection import named
+from ....exporters.protocol.devices import Device
 from ...model.errors import UserError
 from ...store.tables import Attempt, Cordon, Job
 from ...text.formats import printable

@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 
 from ...home.paths import SHELL_FILE, Home, write_private
 from ...model import lifecycle
+from ...model.job import JobSpec, Shell
+from ...model.lifecycle import JobState
 from ...model.plan import Plan
 from ...settings import schedule
-from ...settings.job_options import JobSpec, Shell
 from ...store.database import find_job, next_id
 from ...store.tables import Attempt, Job
 from ..attempts import history
@@ -22,7 +23,7 @@ def create(home: Home, session: Session, key: str, spec: JobSpec, shell: Shell, 
     due = datetime.datetime.fromisoformat(spec.at).timestamp() if spec.at else 0.0
     if spec.cron:
         due = schedule.next_run(spec.cron, spec.timezone or "UTC", max(since, due - 1))
-    job = Job(key=key, name=spec.name, state=lifecycle.QUEUED, spec=spec.to_json(), submitted=time.time())
+    job = Job(key=key, name=spec.name, state=JobState.QUEUED, spec=spec.to_json(), submitted=time.time())
     job.waits_on, job.repeats = find_job(session, spec.after).id if spec.after else None, bool(spec.cron)
     job.attempts.append(Attempt(number=1, plan=Plan().to_json(), not_before=due))
     job.id = next_id(session)

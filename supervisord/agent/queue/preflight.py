@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from ....exporters.devices import selection
-from ....exporters.probe.process import arguments
+from ....exporters.protocol import arguments
+from ...model.job import JobSpec, Shell
 from ...model.plan import TORCH_LAUNCHERS
-from ...settings.job_options import JobSpec, Shell
 from ...text.formats import Text, printable
 from ...text.masking import mask
 

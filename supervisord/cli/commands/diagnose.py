@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from ...diagnosis import catalog, explanations, verdict
 from ...home.paths import Home
+from ...model.cause import Cause, Confidence
 from ...model.errors import UserError, suggestion
 from ...recovery import rules
 from ...settings import config
@@ -25,14 +26,14 @@ def diagnose(arguments: Namespace) -> None:
     settings, language = _settings(arguments)
     sources, binary = log_files.read_all(arguments.files, catalog.needles((*settings.signatures, *catalog.built_in())))
     found = verdict.diagnose(sources, arguments.exit_code, settings.signatures)
-    if found.category == "unknown" and not any(text.strip() for source in sources for _, text in source.lines):
+    if found.category == Cause.UNKNOWN and not any(text.strip() for source in sources for _, text in source.lines):
         summary = Text("The log is empty.", "日志为空。")
         if binary:
             summary = Text(f"{binary[0]} is binary, not a text log.", f"{binary[0]} 是二进制文件，不是文本日志。")
         advice = Text(
             "Give the job's whole output, stderr included (2>&1).", "请提供任务的完整输出，包括 stderr（2>&1）。"
         )
-        found = explanations.plain("unknown", "low", summary, advice=(advice,))
+        found = explanations.plain(Cause.UNKNOWN, Confidence.LOW, summary, advice=(advice,))
     if arguments.json:
         print_json(found.to_json(language))
     else:
@@ -56,7 +57,7 @@ def explain(arguments: Namespace) -> None:
     ]
     advice = [text.get(language) for text in (*known[name].advice, *(s.advice for s in signatures if s.advice))]
     examples = [example for signature in signatures for example in signature.examples]
-    action = rules.STOP if name == "success" else rules.for_cause(name, settings.policy).action
+    action = rules.STOP if name == Cause.SUCCESS else rules.for_cause(name, settings.policy).action
     summary = known[name].summary.get(language)
     if arguments.json:
         print_json({"category": name, "summary": summary, "action": action, "advice": advice, "examples": examples})

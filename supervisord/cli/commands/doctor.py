@@ -16,8 +16,9 @@ from typing import Any
 
 from ....exporters import host
 from ....exporters.devices import ascend, nvml
-from ....exporters.devices.selection import Device, NoDevicesError
+from ....exporters.devices.selection import NoDevicesError
 from ....exporters.probe.heartbeat import resources
+from ....exporters.protocol.devices import Device
 from ...agent.queue.preflight import LOW_FILE_LIMIT
 from ...model.errors import UserError
 from ...settings import config

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ...home.paths import SHELL_FILE, Home, write_private
-from ...model import lifecycle
 from ...model.errors import NotFoundError, UserError
+from ...model.lifecycle import JobState
 from ...runner import processes
 from ..client import Client, NoAgentError, job_path
 from ..views.terminal import note, print_json
@@ -65,7 +65,7 @@ def _resume(client: Client, mark: Path, shell: dict[str, Any]) -> dict[str, Any]
         job, path = client.job(left["id"], brief=True), job_path(left["id"])
         if client.home.is_shared and left["host"] != socket.gethostname():  # requeued, so it is gone from there
             job = logs.until_ended(client, client.call("POST", f"{path}/cancel?force=true"))
-        if job["state"] == lifecycle.SUCCEEDED:
+        if job["state"] == JobState.SUCCEEDED:
             return None
         try:
             job = client.call("POST", f"{path}/restart", {}) if job["ended"] else job
@@ -122,7 +122,7 @@ def run(body: dict[str, Any], as_json: bool) -> int:
             c["pending"] for c in client.call("GET", "/agent")["channels"].values()
         ):
             time.sleep(0.1)
-        return 0 if job["state"] == lifecycle.SUCCEEDED else 1
+        return 0 if job["state"] == JobState.SUCCEEDED else 1
     finally:
         with contextlib.suppress(NoAgentError):
             stop_agent(client)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...model import lifecycle
 from ...model.errors import UserError
+from ...model.lifecycle import JobState
 from ...text.formats import locale_language, printable, size
 from ..client import Client, job_path
 from ..views import job_text
@@ -51,9 +52,9 @@ def wait(arguments: Namespace) -> int:
     deadline = time.monotonic() + (math.inf if arguments.timeout is None else parse_duration(arguments.timeout))
     client = Client()
     job = until_ended(client, client.job(arguments.job, brief=True), deadline)
-    diagnosis = job["attempts"][-1]["diagnosis"] if job["state"] == lifecycle.FAILED else None
+    diagnosis = job["attempts"][-1]["diagnosis"] if job["state"] == JobState.FAILED else None
     _report(client, job, arguments.json, f" ({diagnosis['category']}). {diagnosis['summary']}" if diagnosis else "")
-    return 0 if job["state"] == lifecycle.SUCCEEDED else 1 if _has_ended(job) else 124
+    return 0 if job["state"] == JobState.SUCCEEDED else 1 if _has_ended(job) else 124
 
 
 def cancel(arguments: Namespace) -> None:
@@ -72,7 +73,7 @@ def cancel(arguments: Namespace) -> None:
             "is down. "
             "It will count as cancelled once they are gone."
         )
-    _report(client, job, arguments.json, "" if job["state"] == lifecycle.CANCELLED else " (it had already ended)")
+    _report(client, job, arguments.json, "" if job["state"] == JobState.CANCELLED else " (it had already ended)")
     if job["options"].get("cron") and job["attempts"]:
         note(f"its schedule goes on. To end that too: trainmedic unschedule {job['id']}")
 

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ....exporters.protocol import layout
+from ....exporters.protocol import journal, layout
 from ...model import lifecycle
+from ...model.cause import Cause
 from ...model.errors import UserError
 from ...spool.reader import Tail, gap_notice
 from ...text.formats import locale_language, printable
@@ -36,7 +37,7 @@ class _Printer:
 
     def print_new(self, is_last: bool) -> None:
         for folder in [self._folder] if self._is_local else sorted(self._folder.glob(layout.node_name(0)[:-1] + "*")):
-            if folder not in self._nodes and (runner := layout.read_journal(str(folder)).get("runner")):
+            if folder not in self._nodes and (runner := journal.read(str(folder)).get("runner")):
                 name = f"[{runner.get('host')}] ".encode() if self._is_named else b""
                 self._nodes[folder] = Tail(folder, layout.OUTPUT), name
         for folder, (tail, name) in self._nodes.items():
@@ -117,7 +118,7 @@ def until_ended(
 
 def _tell(attempt: dict[str, Any]) -> None:
     diagnosis, decision = attempt["diagnosis"], attempt["decision"]
-    if diagnosis and diagnosis["category"] == "success":
+    if diagnosis and diagnosis["category"] == Cause.SUCCESS:
         for caveat in decision["caveats"]:
             note(f"warning: {printable(caveat)}")
         return

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from ....exporters.protocol import layout
+from ....exporters.protocol import journal, layout
 from ...model.errors import UserError
 from ...spool.reader import Tail
 from ...text.formats import Text, duration, locale_language, printable
@@ -31,9 +31,7 @@ def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     secrets = client.home.secrets(int(job["id"]))
     for attempt in job["attempts"]:
         folder = client.home.attempt(int(job["id"]), attempt["number"])
-        hosts = {
-            node: layout.read_journal(str(node)).get("runner", {}).get("host") for node in sorted(folder.glob("node-*"))
-        }
+        hosts = {node: journal.read(str(node)).get("runner", {}).get("host") for node in sorted(folder.glob("node-*"))}
         blamed = (attempt["diagnosis"] or {}).get("host")
         for spool in sorted(hosts, key=lambda node: hosts[node] != blamed)[:_MOST_NODES] or [folder]:
             tail = Tail(spool, layout.OUTPUT)

@@ -8,8 +8,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ...model import lifecycle
 from ...model.errors import UserError
+from ...model.lifecycle import JobState
 from ...settings import config, job_options, toml_file
 from ...settings.toml_file import Table
 from ...text.formats import locale_language
@@ -103,4 +103,4 @@ def run(arguments: Namespace) -> int:
         os._exit(1)  # nothing more can be flushed to a terminal that has gone
     if arguments.json:
         print_json(client.job(number))
-    return 0 if job["state"] == lifecycle.SUCCEEDED else 1
+    return 0 if job["state"] == JobState.SUCCEEDED else 1

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ....exporters.devices.selection import Device
+from ....exporters.protocol.devices import Device
 from ...text.formats import size
 
 OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"

@@ -5,11 +5,16 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...model.cause import Cause
+from ...model.finding import FindingKind
 from ...text.formats import duration, locale_language, printable, size
 from .terminal import diagnosis_lines, paint, table
 
 _SHOWN, _RUNS_SHOWN = 8, 30
-_BUT = {"run_ruined": ", but with a ruined run", "run_failed": ", but with a run that was cut short"}
+_BUT = {
+    FindingKind.RUN_RUINED: ", but with a ruined run",
+    FindingKind.RUN_FAILED: ", but with a run that was cut short",
+}
 STATE_COLOURS = {"running": "blue", "restarting": "yellow", "succeeded": "green", "failed": "red"}
 
 
@@ -70,7 +75,7 @@ def timeline(job: dict[str, Any]) -> list[Event]:
             when = min(finding["time"], attempt["ended"] or finding["time"])
             events.append(Event(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
         if attempt["ended"]:
-            is_success = bool(diagnosis) and diagnosis["category"] == "success"
+            is_success = bool(diagnosis) and diagnosis["category"] == Cause.SUCCESS
             head = f"Attempt {number} ended after {lasted(attempt['started'], attempt['ended'])}"
             head += "" if attempt["last_step"] is None else f", at step {attempt['last_step']}"
             head += "" if attempt["exit_code"] is None else f", exit status {attempt['exit_code']}"

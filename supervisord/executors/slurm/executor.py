@@ -11,11 +11,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ....exporters.protocol import layout
+from ....exporters.protocol import layout, orders
 from ...home.paths import write_private
 from ...model.errors import UserError
+from ...model.job import JobSpec, Shell
 from ...model.plan import Plan
-from ...settings.job_options import JobSpec, Shell
 from ...spool.reader import Tail
 from ...text.formats import Text, printable
 from .. import runtime
@@ -136,7 +136,7 @@ class Slurm(Executor):
 
     def _submit(self, attempt: Path, plan: Plan) -> bool:
         """Returns whether the attempt has ended. A submission whose answer was lost is found by `_look`."""
-        if layout.is_ordered_to_stop(str(attempt)):
+        if orders.is_ordered_to_stop(str(attempt)):
             return self._keep(attempt, state="CANCELLED")
         self._keep(attempt, tried=True)
         refusal = ""

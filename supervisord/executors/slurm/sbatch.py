@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import UserError
-from ...settings.job_options import JobSpec
+from ...model.job import JobSpec
 
 _SHELLS = ("sh", "bash", "zsh")
 _REFUSED = {

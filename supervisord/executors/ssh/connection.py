@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from ....exporters.protocol.runs import Save
 from ...checkpoints import custody
-from ...observe import saved_files
+from ...model.checkpoint import Checkpoint, File
 from ...text.formats import printable
 from .. import runtime
 from ..base import UnreachableError
@@ -44,7 +44,7 @@ class _Answer(pickle.Unpickler):
     """A host can send data and checkpoints, but nothing that would run here."""
 
     def find_class(self, module: str, name: str) -> Any:
-        for kind in (saved_files.Checkpoint, saved_files.File, custody.Move, Save):
+        for kind in (Checkpoint, File, custody.Move, Save):
             if (module, name) == (kind.__module__, kind.__name__):
                 return kind
         raise pickle.UnpicklingError(name)

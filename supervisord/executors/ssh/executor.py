@@ -10,14 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ....exporters.protocol import layout
+from ....exporters.protocol import journal, layout, orders
 from ...checkpoints import inspect
 from ...home.paths import write_private
+from ...model.checkpoint import Checkpoint
 from ...model.errors import UserError
+from ...model.job import JobSpec, Shell
 from ...model.plan import Plan
-from ...observe.saved_files import Checkpoint
 from ...settings.config import SshSettings
-from ...settings.job_options import JobSpec, Shell
 from ...text.formats import Text
 from .. import runtime
 from ..base import Executor, T, UnreachableError
@@ -105,7 +105,7 @@ class Ssh(Executor):
 
     def _follow(self, attempt: Path, number: int, spool: Path) -> None:
         connection, there, place = self._connections[number], None, (number, "", "", 0.0)
-        while spool.exists() and "exit" not in layout.read_journal(str(spool)):
+        while spool.exists() and "exit" not in journal.read(str(spool)):
             try:
                 if not there:
                     folder, clock = self._locate(connection)
@@ -114,7 +114,7 @@ class Ssh(Executor):
                         break
                     there = f"{folder}/{attempt.name}"
                 sizes = {entry.name: entry.stat().st_size for entry in os.scandir(spool)}
-                is_stopped = layout.is_ordered_to_stop(str(attempt))
+                is_stopped = orders.is_ordered_to_stop(str(attempt))
                 has_more = _copy(connection.call(remote.poll, there, place, is_stopped, sizes), spool)
                 self._troubles.pop(number, None)
                 time.sleep(0 if has_more else _POLL_SECONDS)
@@ -126,7 +126,7 @@ class Ssh(Executor):
     def _install(self, connection: Connection, attempt: Path, there: str, spool: Path) -> bool:
         if connection.call(remote.is_installed, there):
             return True
-        if layout.read_journal(str(spool)):  # it has run there, and must not be started a second time
+        if journal.read(str(spool)):  # it has run there, and must not be started a second time
             layout.write_journal(str(spool), "exit", code=None, lost="runner")
             return False
         ours, theirs = (json.dumps(os.path.dirname(path))[1:-1].encode() for path in (attempt, there))

@@ -15,7 +15,7 @@ import threading
 import time
 from typing import Any
 
-from ....exporters.protocol import layout
+from ....exporters.protocol import journal, layout, orders
 from ...runner import control, node
 
 HELLO = b"\ntrainmedic-remote\n"
@@ -114,9 +114,9 @@ def clear(job: str) -> bool:
     """Stop whatever attempt of this job still runs here. Once none does, remove their folders and return True."""
     for folder in glob.glob(os.path.join(glob.escape(job), "attempt-*", "node-*")):
         attempt, name = os.path.split(folder)
-        journal = layout.read_journal(folder)
+        journal = journal.read(folder)
         if "exit" not in journal and ("runner" in journal or control.has_runner(folder)):
-            layout.order_to_stop(attempt)
+            orders.order_to_stop(attempt)
             control.ensure_runner(attempt, name)
             return False
     for attempt in glob.glob(os.path.join(glob.escape(job), "attempt-*")):
@@ -132,8 +132,8 @@ def poll(attempt: str, place: tuple[int, str, str, float], stop: bool, sizes: di
     The journal is read first and sent last, so that an exit never arrives before the output that led to it.
     """
     if stop:
-        layout.order_to_stop(attempt)
-    folder = node.settle(attempt, *place)
+        orders.order_to_stop(attempt)
+    folder = node.prepare(attempt, *place)
     control.ensure_runner(attempt, os.path.basename(folder))
     journal = _beyond(os.path.join(folder, layout.JOURNAL), sizes, _MOST_BYTES)
     found, is_whole = {}, True

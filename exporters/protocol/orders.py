@@ -1,0 +1,162 @@
+"""What the agent tells an attempt's runner and probe."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union
+
+from . import layout, wire
+from .runs import Fingerprint, Save
+
+T = TypeVar("T")
+
+# To the runner
+
+
+@dataclass(frozen=True)
+class Launch:
+    """In `layout.LAUNCH`; and in `layout.STANDBY`, for a warm interpreter."""
+
+    command: List[str]
+    cwd: str = "/"
+    env: Dict[str, str] = field(default_factory=dict)
+    umask: int = 0o022
+    limits: Dict[str, List[int]] = field(default_factory=dict)  # soft and hard, by their names in `resource`
+    cpus: Optional[List[int]] = None
+    terminal: Optional[List[int]] = None  # rows and columns
+    stdin: Optional[str] = None  # in base64
+    grace_seconds: float = 15  # between SIGTERM and SIGKILL, for a script that saves when it is told to stop
+    host: str = ""
+    previous: str = ""  # of a standby: the folder of the attempt that still runs
+    # On a cluster
+    in_slurm: bool = False
+    is_script: bool = False  # the user's own batch script
+    node_env: Optional[Dict[str, str]] = None  # variables with {blanks}, which each node fills in
+    blanks: Dict[str, Union[int, str]] = field(default_factory=dict)
+    attempt: Optional[str] = None  # in a node's own copy: the folder of the whole attempt
+    clock: float = 0.0
+
+
+class NodeAddress(NamedTuple):
+    """Tells the probe which runner is its own."""
+
+    machine: str
+    name: Optional[str]  # as Slurm or ssh knows it
+    pipe: str
+
+
+def order_to_stop(attempt: str) -> None:
+    with open(os.path.join(attempt, layout.ORDERS), "w") as file:
+        file.write("stop\n")
+
+
+def is_ordered_to_stop(attempt: str) -> bool:
+    try:
+        with open(os.path.join(attempt, layout.ORDERS), "rb") as file:
+            return bool(file.read(1))
+    except OSError:
+        return False
+
+
+# To the probe
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    lr_scale: float = 1.0
+    first_loss: Optional[float] = None
+    best_loss: Optional[float] = None
+    trainer_arguments: Dict[str, float] = field(default_factory=dict)
+
+
+class Finish(NamedTuple):
+    """How a run ended in an earlier attempt."""
+
+    weights: Fingerprint  # at its last save, and only the tensors that training had changed
+    most_steps: int  # that a resume from there can have left
+
+
+@dataclass(frozen=True)
+class ResumeOrder:
+    run: str
+    path: str
+    step: Optional[int]
+    was_told: bool  # otherwise the script finds its own checkpoint
+    in_framework: bool
+    sizes: List[int]  # of the checkpoint's files, by which a copy is known
+    saves: List[Save]  # newest first: a script that finds its own may choose an older one
+    origin: Optional[Fingerprint]  # the weights that the run began with
+    place: str
+    is_trial: bool
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    host: str  # the agent's
+    pipe: str
+    cwd: str = "."
+    job_key: str = ""
+    attempt: int = 1
+    checkpoints: Optional[str] = None  # the user's pattern
+    keep: Optional[str] = None  # the folder for links to checkpoints
+    kept_folders: List[str] = field(default_factory=list)  # with the links of earlier attempts
+    kept_inodes: List[int] = field(default_factory=list)  # without devices, which a node numbers its own way
+    standby: bool = False
+    batch_changed: bool = False
+    max_workers: Optional[int] = None
+    programs: Dict[str, str] = field(default_factory=dict)  # script -> id, for those that are started only once
+    loop_variables: List[str] = field(default_factory=list)  # that may tell one start of a script from another
+    runs: Dict[str, RunSettings] = field(default_factory=dict)
+    resume: Optional[ResumeOrder] = None
+    finished: Dict[str, Finish] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ArgumentEdit:
+    """For a script inside a wrapper, which only the probe can reach."""
+
+    program: Optional[str]  # None: every start of the script
+    arguments: List[str]
+    replace: Dict[str, str] = field(default_factory=dict)
+    front: bool = False
+
+
+ArgumentEdits = Dict[str, List[ArgumentEdit]]  # by the script's file name
+
+# To a warm interpreter
+
+
+@dataclass(frozen=True)
+class WarmRecipe:
+    """What it imports while it waits, and what it then becomes."""
+
+    head: List[str]  # the words of the command that it stands for
+    flags: List[str]  # the interpreter's
+    script: str
+    is_module: bool
+    path: str  # the first entry of sys.path
+    modules: List[str]
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """A script's; or torchrun's, with the ranks that it will start."""
+
+    own: WarmRecipe
+    rank: Optional[WarmRecipe] = None
+    ranks: int = 0
+    rank_env: Dict[str, str] = field(default_factory=dict)
+    is_only_node: bool = False
+
+
+@dataclass(frozen=True)
+class WarmRelease:
+    """On its stdin, once the attempt has been decided on."""
+
+    command: List[str]
+    env: Dict[str, str]
+    redirects: List[Tuple[int, str]] = field(default_factory=list)  # a descriptor, and its file
+
+
+def read(kind: Type[T], folder: str, name: str) -> T:
+    with open(os.path.join(folder, name), "rb") as file:
+        return wire.decode(kind, file.read())

@@ -1,0 +1,399 @@
+"""What the probe and the runner report while an attempt runs."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union
+
+from . import layout
+from .checkpoints import FileKind, Framework
+from .devices import Device
+from .runs import Fingerprint, Proof
+from .wire import LineDecoder, StrEnum, Tagged, kind_of
+
+R = TypeVar("R", bound="Record")
+
+
+@dataclass
+class Record(Tagged):
+    STREAM: ClassVar[str] = layout.EVENTS
+    rank: Optional[int] = field(default=None, init=False)  # None until the process trains
+    pid: int = field(default=0, init=False)
+    node: str = field(default="", init=False)  # whose spool it was read from
+
+    def stamp(self: R, rank: Optional[int], pid: int, time: float) -> R:
+        self.rank, self.pid, self.time = rank, pid, time
+        return self
+
+
+# Training
+
+
+class Worse(NamedTuple):
+    """A loss that has lost much of what it had gained."""
+
+    since: int
+    best: float
+    peak: float
+    level: float
+    is_ruined: bool  # it has not come back
+    is_severe: bool  # no new stage or harder lesson explains it
+
+
+@dataclass
+class Step(Record):
+    """One round of the optimizers. A number that was not measured on this step is None."""
+
+    KIND = "step"
+    STREAM = layout.STEPS
+    step: Optional[int] = None  # None only where it is read from a progress line that has none
+    run: Optional[str] = None
+    loss: Optional[float] = None
+    lr: Optional[float] = None
+    grad_norm: Optional[float] = None
+    grad_shard: Optional[float] = None  # this rank's part of it, where the model is sharded
+    local_grad_norm: Optional[float] = None  # before the all-reduce
+    layers: Optional[Dict[str, float]] = None  # the largest norms
+    weights: Optional[float] = None  # their norm
+    loss_scale: Optional[float] = None
+    skipped: bool = False
+    skipped_steps: int = 0
+    nonfinite_steps: int = 0
+    seconds: Optional[float] = None
+    data_seconds: Optional[float] = None
+    own_seconds: Optional[float] = None  # without the waiting for other ranks
+    allocated: Optional[int] = None  # bytes of device memory
+    reserved: Optional[int] = None
+    # The run's health. The defaults say that all is well.
+    safe: Optional[int] = None  # the newest step whose weights gave calm gradients
+    safe_time: Optional[float] = None
+    excursion: Optional[int] = None  # steps since the gradient norm was calm; None while it is
+    climb: float = 0.0  # times its calm level, if it is rising steeply
+    blown: int = 0  # steps in a row with an absurd loss
+    wrecked: bool = False  # the loss leapt up and is not coming down
+    worse: Optional[Worse] = None
+    bad: int = 0  # steps in a row that were not finite
+    bad_since: Optional[int] = None
+    poisoned: int = 0  # steps in a row on which that reached the weights
+    sudden: bool = False  # no climb came before it
+
+    @property
+    def is_calm(self) -> bool:
+        return self.excursion is None
+
+
+@dataclass
+class Epoch(Record):
+    """How the DataLoader that feeds training samples, on one pass."""
+
+    KIND = "epoch"
+    sampler: str = ""
+    batches: int = 0
+    length: int = 0
+    order: Optional[Tuple[int, int]] = None  # the seed and the epoch that it shuffles by
+    dataset: Optional[int] = None  # a digest of a few of its values
+
+
+@dataclass
+class OptimizerBuilt(Record):
+    KIND = "optimizer"
+    lr: float
+
+
+@dataclass
+class LoaderBuilt(Record):
+    KIND = "loader"
+    workers: int
+
+
+class Adjustment(StrEnum):
+    LR_SCALE = "lr_scale"
+    MAX_WORKERS = "max_workers"
+    RESUME = "resume"  # only from a probe that takes no fingerprints
+
+
+@dataclass
+class Applied(Record):
+    KIND = "applied"
+    setting: Adjustment
+    value: float
+
+
+# Ranks
+
+
+@dataclass
+class Hello(Record):
+    """A process has become a rank."""
+
+    KIND = "hello"
+    host: str = ""
+    world_size: int = 0
+    local_size: int = 1
+    torch: str = ""
+    script: Optional[str] = None
+    arguments: List[str] = field(default_factory=list)
+    options: Dict[str, int] = field(default_factory=dict)  # as argparse understood them
+    # Only under --standby
+    python: str = ""
+    is_module: bool = False
+    path: Optional[str] = None  # the first entry of sys.path
+    is_warm: bool = False
+    sets_variables: bool = True  # before torch could read them, which a warm interpreter would miss
+    has_dynamo: bool = False
+    threads: Dict[str, str] = field(default_factory=dict)  # the variables that set their number
+
+
+@dataclass
+class RankDevice(Record):
+    """The device that a rank trains on, as torch knows it."""
+
+    KIND = "device"
+    kind: str
+    index: int
+    uuid: Optional[str] = None
+    visible: Optional[str] = None  # the variable that numbers it
+
+
+@dataclass
+class RankExit(Record):
+    """The order of these shows who failed first."""
+
+    KIND = "exit"
+    code: Optional[int]  # None: the script ran off its end, or left by `raise SystemExit`
+    step: int
+    where: Optional[str] = None  # file and line
+    error: Optional[str] = None
+    uncaught: bool = False  # unlike a `sys.exit`, which the script may yet catch
+    while_loading: bool = False  # the checkpoint that it was to resume from
+    bad_loss: bool = False  # it holds a loss that is not finite
+
+
+class Member(StrEnum):
+    """What meets in a rendezvous."""
+
+    RANK = "rank"
+    NODE = "node"
+
+
+@dataclass
+class Joining(Record):
+    KIND = "joining"
+    what: Member
+    number: Optional[int]
+    size: int
+    address: str
+    host: str
+
+
+@dataclass
+class Joined(Record):
+    KIND = "joined"
+    what: Member
+
+
+@dataclass
+class Replicated(Record):
+    """DDP has wrapped a model."""
+
+    KIND = "replicated"
+    over: int  # ranks
+
+
+@dataclass
+class InfinibandUnused(Record):
+    KIND = "sockets"
+    adapters: List[str]
+    host: str
+
+
+@dataclass
+class ProbeFault(Record):
+    """A part of the probe has switched itself off."""
+
+    KIND = "fault"
+    part: str
+    error: str
+
+
+# Runs
+
+
+@dataclass
+class RunSeen(Record):
+    """Sent when a program builds its first optimizer, at a run's first step, and when any of this changes."""
+
+    KIND = "run"
+    run: str
+    has_stepped: bool = False
+    is_trial: bool = False  # its process would go on to train another model
+    continues: bool = False  # a later stage, with the weights of the run before it
+    lr: Optional[float] = None  # that its optimizer was built with
+    origin: Optional[Fingerprint] = None
+    place: str = ""  # a digest of the lines that built its optimizer
+    script: str = ""
+    arguments: Optional[List[str]] = None
+
+
+@dataclass
+class RunEnded(Record):
+    KIND = "run_ended"
+    run: str
+    last: Step  # which the agent may have skipped
+    has_failed: bool = False
+
+
+@dataclass
+class RunResumed(Record):
+    """An earlier run's optimizer stepped again, so those that began since were only its helpers."""
+
+    KIND = "run_resumed"
+    run: str
+
+
+@dataclass
+class ResumeChecked(Record):
+    KIND = "resume_checked"
+    run: str
+    proof: Proof
+
+
+@dataclass
+class CheckpointUnread(Record):
+    """From a probe that takes no fingerprints: the rank began to train without reading its checkpoint."""
+
+    KIND = "unread"
+
+
+# Files
+
+
+@dataclass
+class FileWritten(Record):
+    KIND = "written"
+    path: str
+    is_data: bool = False  # known to hold no model
+
+
+@dataclass
+class Saving(Record):
+    """A checkpoint's file or folder is about to be written."""
+
+    KIND = "saving"
+    path: str
+    step: int
+    run: Optional[str] = None
+    is_extra: bool = False  # if it is never finished, that spoils no other
+
+
+@dataclass
+class Saved(Record):
+    KIND = "saved"
+    path: str
+    step: int
+    kind: FileKind
+    size: int
+    mtime: int
+    calm: bool = True
+    run: Optional[str] = None
+    inode: Optional[int] = None
+    kept: Optional[str] = None  # our link to it
+    unit: Optional[str] = None  # the folder that it is a part of
+    framework: Optional[Framework] = None
+    best_loss: Optional[float] = None
+    counters: Optional[Dict[str, int]] = None
+    weights: Optional[Fingerprint] = None  # only with a step's first file
+
+
+@dataclass
+class Renamed(Record):
+    KIND = "renamed"
+    old: str
+    new: str
+    step: int
+
+
+@dataclass
+class Removed(Record):
+    """The script has removed or replaced the file that a link of ours keeps."""
+
+    KIND = "removed"
+    kept: str
+    step: int
+
+
+FileRecord = Union[Saving, Saved, Renamed, Removed]
+
+
+# Signs of life. Each supersedes the one before it.
+
+
+class Frame(NamedTuple):
+    file: str  # a library's is relative to its site folder
+    line: int
+    function: str
+    source: Optional[str]  # None for a library's frame
+
+
+class Resource(StrEnum):
+    MEMORY = "memory"
+    SHM = "shm"
+    DISK = "disk"
+    FILES = "files"
+
+
+@dataclass
+class Heartbeat(Record):
+    """Where a rank, or a DataLoader worker, stands."""
+
+    KIND = "pulse"
+    STREAM = layout.HEARTBEATS
+    host: str = ""
+    stack: Tuple[Frame, ...] = ()  # innermost first
+    cpu: Optional[float] = None  # seconds so far
+    io: int = 0  # bytes so far
+    resident: Optional[int] = None
+    # Of a rank
+    claim: Optional[int] = None  # the rank that it was started as
+    batches: Optional[int] = None  # of any loader: an evaluation is progress too
+    batch: Optional[int] = None  # in this pass of the training loader
+    left_loop: bool = False  # that pass is over
+    left: Optional[Dict[Resource, int]] = None
+    collectives: Optional[Tuple[int, int]] = None  # begun and finished
+    # Of a worker
+    worker: Optional[int] = None
+    parent: int = 0
+
+
+class ProcessUsage(NamedTuple):
+    cpu: float
+    io: int
+    is_stopped: bool
+
+
+@dataclass
+class ProcessStats(Record):
+    """From the runner, while no step comes."""
+
+    KIND = "vitals"
+    STREAM = layout.HEARTBEATS
+    host: str
+    processes: Dict[int, ProcessUsage]
+
+
+@dataclass
+class DeviceReadings(Record):
+    """From a cluster's node."""
+
+    KIND = "devices"
+    STREAM = layout.HEARTBEATS
+    devices: List[Device]
+
+
+_STREAMS = {kind.KIND: kind.STREAM for kind in Record.__subclasses__()}
+
+
+def stream_of(line: bytes) -> str:
+    return _STREAMS.get(kind_of(line) or "", layout.EVENTS)
+
+
+def decoder() -> LineDecoder[Record]:
+    return LineDecoder(Record.__subclasses__())

@@ -1,0 +1,136 @@
+"""One start of a job's command: why we stop it, how it ended, and what it came to."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ...exporters.protocol.journal import Exit
+from ...exporters.protocol.records import Adjustment
+from ...exporters.protocol.runs import Proof
+from .cause import Cause
+from .checkpoint import Checkpoint
+from .plan import Plan
+from .run import Run
+from .verdict import Facts
+
+
+class StopReason(enum.StrEnum):
+    CANCEL = "cancel"
+    RESTART = "restart"
+    PEER = "peer"  # another node has failed, and has the cause
+    NO_START = "no start"  # it could not be set up
+    DIVERGENCE = "divergence"
+    HANG = "hang"
+    NOT_RESUMED = "launch_config"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Stored before any signal is sent, so that our own SIGTERM is never taken for the cause."""
+
+    reason: StopReason
+    force: bool = False  # a cancel that does not wait for hosts which cannot be reached
+    # A restart by hand
+    lr_scale: float | None = None
+    from_scratch: bool = False
+    # A peer's failure. What follows it is our doing.
+    time: float | None = None
+    printed: dict[str, int] = field(default_factory=dict)  # bytes of output so far, by node
+    error: str | None = None  # why it could not be set up
+    # A failed resume
+    checkpoint: str = ""
+    proof: Proof | None = None
+    # A hang, as it looked then
+    category: Cause = Cause.HANG
+    summary: dict[str, str] = field(default_factory=dict)  # by language
+    rank: int | None = None
+    host: str | None = None
+    evidence: list[str] = field(default_factory=list)
+
+    @property
+    def is_requested(self) -> bool:
+        return self.reason in (StopReason.CANCEL, StopReason.RESTART)
+
+    def after(self, earlier: "Stop | None") -> "Stop":
+        """A request may overtake our own reason, and what had happened by then still holds."""
+        return replace(self, time=earlier.time, printed=earlier.printed, error=earlier.error) if earlier else self
+
+
+@dataclass(frozen=True)
+class SlurmJob:
+    """What is known of an attempt's job in Slurm."""
+
+    tried: bool = False  # sbatch has been called, though its answer may be lost
+    id: str | None = None
+    state: str | None = None  # Slurm's own word, once the job has ended
+    error: str | None = None  # why sbatch refused it
+    failed_nodes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the attempt ended on all its nodes together."""
+
+    exit: Exit  # of the node that failed first
+    time: float = 0.0
+    pid: int | None = None  # of the command on that node
+    host: str | None = None
+    stopped: bool = False  # any node, on our orders
+    vanished: Sequence[str] = ()  # the nodes that are silent, or ended the job on our orders
+    slurm: SlurmJob | None = None
+
+
+class RankSummary(NamedTuple):
+    """A rank's newest values."""
+
+    rank: int
+    pid: int | None
+    host: str | None
+    step: int | None
+    gpu: str | None
+    loss: float | None
+    grad_norm: float | None
+    learning_rate: float | None
+    step_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an attempt came to, as far as later decisions need it."""
+
+    category: Cause | None = None  # None: stopped on request
+    facts: Facts = field(default_factory=Facts)
+    seconds: float = 0.0
+    last_step: int | None = None
+    training_seconds: float = 0.0
+    first_step: int | None = None
+    first_loss: float | None = None
+    learning_rate: float | None = None  # in force at the last step
+    script: str | None = None
+    arguments: list[str] = field(default_factory=list)  # as the script got them
+    options: dict[str, int] = field(default_factory=dict)  # as argparse understood them
+    other_saves: list[str] = field(default_factory=list)  # saved tensors that are no checkpoints
+    has_probe: bool = False
+    applied: list[Adjustment] = field(default_factory=list)
+    workers: int = 0
+    world_size: int = 0
+    rank: int | None = None  # at fault
+    devices: dict[int, str] = field(default_factory=dict)  # rank -> UUID
+    was_warm: bool = False
+    hosts: list[str] = field(default_factory=list)  # of a cluster job
+    host: str | None = None  # at fault
+    runs: list[Run] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)  # files of any kind, as far as the probe saw
+    kept: dict[str, str] = field(default_factory=dict)  # a file that it replaced -> where the old content is
+
+    @property
+    def faulty_device(self) -> str | None:
+        used = set(self.devices.values())
+        return (self.rank is not None and self.devices.get(self.rank)) or (used.pop() if len(used) == 1 else None)
+
+
+class Past(NamedTuple):
+    plan: Plan
+    outcome: Outcome
+    checkpoints: Sequence[Checkpoint]  # that it wrote

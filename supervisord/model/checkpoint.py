@@ -1,0 +1,92 @@
+"""A checkpoint: the files that a run saved at one step. This also runs on ssh hosts, with Python 3.8."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...exporters.protocol.checkpoints import FileKind, Framework
+from ...exporters.protocol.runs import Save
+from ...exporters.protocol.wire import StrEnum
+
+KINDS = (FileKind.RESUMABLE, FileKind.SNAPSHOT, FileKind.WEIGHTS, FileKind.INHERITED)  # the best first
+_STEP_FOLDER = re.compile(r"(?:^|step|epoch|iter|checkpoint|ckpt|\bep)[\W_s]*\d+", re.IGNORECASE)
+
+
+class CheckpointHealth(StrEnum):
+    HEALTHY = "healthy"
+    UNSTABLE = "unstable"  # written during a spike, or after the loss had begun to rise
+    POISONED = "poisoned"  # written once a divergence had begun
+    PARTIAL = "partial"  # never finished, or torn since
+    CORRUPT = "corrupt"  # the script failed to read it
+
+
+class FileRole(StrEnum):
+    PART = ""
+    # Written in the checkpoint's step, and no part of it
+    SIDECAR = "sidecar"
+    DATA = "data"
+
+
+class File(NamedTuple):
+    path: str
+    size: int  # -1 if it was never finished
+    mtime: int
+    kept: str | None = None  # our link to it
+    role: FileRole = FileRole.PART
+    until: int | None = None  # the step at which the script removed it
+    inode: int | None = None
+
+    @property
+    def is_part(self) -> bool:
+        return self.role == FileRole.PART
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str  # what a script is given to resume from: a file or a folder
+    step: int | None
+    time: float
+    attempt: int
+    kind: FileKind
+    health: CheckpointHealth
+    files: tuple[File, ...]
+    framework: Framework | None = None
+    run: str | None = None
+    save: Save | None = None
+    best_loss: float | None = None  # of the run until then
+
+    @property
+    def is_own(self) -> bool:
+        """The job wrote it, and was not started from it."""
+        return self.kind != FileKind.INHERITED
+
+
+def of_best_kind(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """Exported weights are resumed from only by a job that saves nothing better."""
+    finished = [checkpoint.kind for checkpoint in checkpoints if checkpoint.health != CheckpointHealth.PARTIAL]
+    best = min(finished, key=KINDS.index, default=None)
+    return [checkpoint for checkpoint in checkpoints if checkpoint.kind in (best, FileKind.INHERITED)]
+
+
+def is_under(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder + "/")
+
+
+def is_step_folder(folder: str) -> bool:
+    """Such as step_200 or checkpoint-30, and unlike exp1."""
+    return bool(_STEP_FOLDER.search(os.path.basename(folder)))
+
+
+def files_at(line: Sequence[Checkpoint], chosen: Checkpoint) -> list[File]:
+    """Each name that the run had saved by then and not removed, with its content of that step."""
+    earlier = [checkpoint for checkpoint in line if checkpoint.time < chosen.time]
+    newest = {file.path: file for checkpoint in (*earlier, chosen) for file in checkpoint.files if file.size >= 0}
+    return [
+        file
+        for file in newest.values()
+        if file.until is None or file.until > (chosen.step or 0) or file in chosen.files
+    ]
