@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from .supervisord.api.schemas import Agent, Brief, Curves, Gpu, Job, Submitted, Summary, Undone
-from .supervisord.cli import client, submission
-from .supervisord.cli.commands import logs
+from .supervisord.cli import client, output, submission
 from .supervisord.home.paths import Home
 from .supervisord.model.errors import NotFoundError, UserError
+from .supervisord.settings import job_file
+from .supervisord.settings.toml_file import Table
 
 __all__ = ["Client", "NotFoundError", "UserError"]
 
@@ -30,7 +31,8 @@ class Client:
         """The options are those of a job file. The job gets this process's directory, environment and limits."""
         words = command if isinstance(command, str) else [str(word) for word in command]
         given = {key: str(v) if isinstance(v, os.PathLike) else v for key, v in options.items() if v is not None}
-        return cast(Submitted, self._agent.call("POST", "/jobs", submission.request({**given, "command": words})))
+        checked = job_file.checked(Table({**given, "command": words}))
+        return cast(Submitted, self._agent.call("POST", "/jobs", submission.prepare(checked.values).body()))
 
     def jobs(self) -> list[Summary]:
         return cast(list[Summary], self._agent.call("GET", "/jobs"))
@@ -39,11 +41,11 @@ class Client:
         return cast(Job, self._about(job, "GET"))
 
     def curves(self, job: str | int) -> Curves:
-        return cast(Curves, self._about(job, "GET", "/curves"))
+        return self._agent.curves(str(job))
 
     def wait(self, job: str | int, timeout: float = math.inf) -> Job:
         """Raises TimeoutError if it has not ended by then."""
-        found = logs.until_ended(self._agent, self._agent.job(str(job), brief=True), time.monotonic() + timeout)
+        found = output.until_ended(self._agent, self._agent.brief(str(job)), time.monotonic() + timeout)
         if not found["ended"]:
             raise TimeoutError(f"Job {found['id']} is still {found['state']}.")
         return self.job(found["id"])
@@ -60,7 +62,7 @@ class Client:
         return cast(Undone, self._about(job, "POST", "/undo"))
 
     def gpus(self) -> list[Gpu]:
-        return cast(list[Gpu], self._agent.call("GET", "/gpus"))
+        return self._agent.gpus()
 
     def status(self) -> Agent:
-        return cast(Agent, self._agent.call("GET", "/agent"))
+        return self._agent.status()

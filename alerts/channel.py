@@ -4,7 +4,7 @@ import fnmatch
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .message import SEVERITIES, Message
+from .message import SEVERITIES, AlertEvent, Message, Severity
 
 CHATS = ("slack", "wecom", "dingtalk", "feishu")
 KINDS = (*CHATS, "alertmanager", "webhook")
@@ -18,9 +18,9 @@ class Channel:
     language: str = "en"
     secret: str | None = field(default=None, repr=False)
     ca_file: str | None = None
-    events: tuple[str, ...] = ()
+    events: tuple[AlertEvent, ...] = ()
     jobs: tuple[str, ...] = ()
-    min_severity: str = SEVERITIES[0]
+    min_severity: Severity = SEVERITIES[0]
     owners: dict[str, str] = field(default_factory=dict)  # a job's owner -> their user id on this service
     token: str | None = field(default=None, repr=False)  # a Slack bot's
     room: str | None = None  # where that bot posts

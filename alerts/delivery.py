@@ -27,7 +27,7 @@ _POSTS: dict[str, Callable[[Message, Channel], Post]] = {
     "webhook": webhook.post,
 }
 # These report errors inside HTTP 200.
-_ANSWERS: dict[str, Callable[[dict[str, Any]], Failure | None]] = {
+_FAILURE_READERS: dict[str, Callable[[dict[str, Any]], Failure | None]] = {
     "slack bot": slack_bot.failure_in,
     "wecom": wecom.failure_in,
     "dingtalk": dingtalk.failure_in,
@@ -99,10 +99,10 @@ def _failure_in(response: httpx.Response, service: str) -> Failure | None:
             permanent=status < 500 and status not in (407, 408, 425, 429),
             retry_after=min(float(wait), 3600) if wait.replace(".", "", 1).isdecimal() else None,
         )
-    if service not in _ANSWERS:
+    if service not in _FAILURE_READERS:
         return None
     try:
-        return _ANSWERS[service](dict(response.json()))
+        return _FAILURE_READERS[service](dict(response.json()))
     except (ValueError, TypeError):
         return Failure(f"HTTP {status}, but not with {service}'s JSON. Check the url, and any proxy.")
 

@@ -1,11 +1,11 @@
 """What an alert says, in one language and in no service's format."""
 
-import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal, TypedDict, get_args
 
-# Each event with its severity.
-EVENTS = {
+AlertEvent = Literal["restarting", "recovered", "failed", "gave_up", "finished", "warning", "daily", "digest", "test"]
+Severity = Literal["info", "warning", "critical"]
+EVENTS: dict[AlertEvent, Severity] = {
     "restarting": "warning",
     "recovered": "info",
     "failed": "critical",
@@ -16,14 +16,27 @@ EVENTS = {
     "digest": "warning",
     "test": "info",
 }
-SEVERITIES = ("info", "warning", "critical")
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Point = tuple[int, float | None, float | None]  # step, loss, gradient norm
+
+
+class AboutJob(TypedDict, total=False):
+    """For machines. Empty in an alert that is about no one job."""
+
+    id: str
+    name: str
+    host: str
+    attempt: int
+    step: int | None
+    category: str | None
+    rank: int | None
+    finding: str
 
 
 @dataclass(frozen=True)
 class Message:
     id: str  # the same on every retry, so that a receiver can drop repeats
-    event: str
+    event: AlertEvent
     time: float
     title: str  # one line: which job, what happened, and what was done
     language: str = "en"
@@ -32,14 +45,14 @@ class Message:
     evidence: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     link: str | None = None
-    job: dict[str, Any] = field(default_factory=dict)  # id, name, host, category, rank, step: for machines
+    job: AboutJob = field(default_factory=AboutJob)
     lines: list[str] = field(default_factory=list)  # a digest's
     mentions: list[str] = field(default_factory=list)  # user ids of the channel's service
     plot: str | None = None  # a PNG in base64
     thread: str | None = None  # the service's id of the first message about this job
 
     @property
-    def severity(self) -> str:
+    def severity(self) -> Severity:
         return EVENTS[self.event]
 
     @property
@@ -55,9 +68,6 @@ class Message:
     def as_text(self) -> str:
         quoted = [f"| {line}" for line in self.evidence]
         return "\n".join([self.title, *self.prose(), *quoted, *self.next_steps(), *filter(None, [self.link])])
-
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
 
 def shorten(text: str, limit: int) -> str:

@@ -15,9 +15,7 @@ _EVENTS_IN_CHINESE = {"restarting": "重启中", "recovered": "已恢复", "fail
 _EVENTS_IN_CHINESE |= {"finished": "已完成", "warning": "警告"}
 
 
-class Pace:
-    """A token bucket."""
-
+class TokenBucket:
     def __init__(self) -> None:
         self._full_at = 0.0
 

@@ -1,5 +1,7 @@
 """A JSON body for any receiver."""
 
+import dataclasses
+
 from .channel import Channel, Post
 from .message import Message
 
@@ -7,5 +9,5 @@ VERSION = 1
 
 
 def post(message: Message, channel: Channel) -> Post:
-    fields = {key: value for key, value in message.to_json().items() if key not in ("plot", "thread")}
+    fields = {key: value for key, value in dataclasses.asdict(message).items() if key not in ("plot", "thread")}
     return Post({"version": VERSION, "severity": message.severity, **fields})

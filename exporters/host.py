@@ -1,7 +1,6 @@
 """The host's memory and disks, and what each rank's process uses."""
 
 import contextlib
-from collections.abc import Iterable
 
 import psutil
 
@@ -15,14 +14,12 @@ def memory() -> dict[str, float]:
     return values
 
 
-def disks(folders: Iterable[str]) -> dict[str, tuple[int, int]]:
-    """Free and total bytes under each folder."""
-    found = {}
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            usage = psutil.disk_usage(folder)
-            found[folder] = usage.free, usage.total
-    return found
+def disk(folder: str) -> tuple[int, int] | None:
+    """Free and total bytes."""
+    with contextlib.suppress(OSError):
+        usage = psutil.disk_usage(folder)
+        return usage.free, usage.total
+    return None
 
 
 def processes(known_since: dict[int, float]) -> dict[int, dict[str, float]]:

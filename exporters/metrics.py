@@ -1,11 +1,11 @@
-"""The metrics page: every name and its meaning, and writing them out."""
+"""The metrics page: every name and its meaning, and the collector that hands them to prometheus-client."""
 
-import functools
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.registry import Collector
 
 PREFIX = "trainmedic_"
-_NOT_FINITE = {"nan": "NaN", "inf": "+Inf", "-inf": "-Inf"}
 METRICS = {
     "rank_step": "The rank's newest optimizer step, counted across restarts.",
     "rank_loss": "The loss of that step, summed over its backward passes, without the loss scale.",
@@ -68,29 +68,27 @@ METRICS = {
 Row = tuple[dict[str, str], Mapping[str, float | None]]
 
 
-def render(rows: Iterable[Row]) -> bytes:
-    """Prometheus's text format.
+class RowCollector(Collector):
+    def __init__(self, rows: Callable[[], Iterable[Row]]) -> None:
+        self._rows = rows
 
-    The client library escapes every label of every sample anew, which takes over 500 ms for 1,024 ranks.
-    Here a row's labels are written once for all its values.
-    """
-    samples: dict[str, list[str]] = {name: [] for name in METRICS}
-    for labels, values in rows:
-        written = "{" + ",".join([_pair(*label) for label in labels.items()]) + "} "
-        for name, value in values.items():
-            if value is not None:
-                samples[name].append(
-                    written + (repr(float(value)) if math.isfinite(value) else _NOT_FINITE[str(value)])
-                )
-    page = []
-    for name, found in samples.items():
-        if found:
-            full, kind = PREFIX + name, "counter" if name.endswith("_total") else "gauge"
-            page.append(f"# HELP {full} {METRICS[name]}\n# TYPE {full} {kind}\n{full}" + f"\n{full}".join(found) + "\n")
-    return "".join(page).encode(errors="replace")
+    def collect(self) -> Iterable[Metric]:
+        families = {name: _family(name) for name in METRICS}
+        for labels, values in self._rows():
+            # A name or a path need not be valid Unicode, which the page must be.
+            valid = {key: text.encode(errors="replace").decode() for key, text in labels.items()}
+            for name, value in values.items():
+                if value is not None:
+                    families[name].add_sample(PREFIX + name, valid, value)
+        return [family for family in families.values() if family.samples]
 
 
-@functools.lru_cache(maxsize=1 << 15)
-def _pair(name: str, value: str) -> str:
-    escaped = value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
-    return f'{name}="{escaped}"'
+def _family(name: str) -> Metric:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    return Metric(PREFIX + name.removesuffix("_total"), METRICS[name], kind)
+
+
+def registry(rows: Callable[[], Iterable[Row]]) -> CollectorRegistry:
+    made = CollectorRegistry()
+    made.register(RowCollector(rows))
+    return made

@@ -35,7 +35,15 @@ class Reading(Generic[T]):
         self.seconds, self._began = self._clock() - began, None
 
     @property
+    def is_under_way(self) -> bool:
+        return self._began is not None
+
+    @property
+    def has_stalled(self) -> bool:
+        began = self._began
+        return began is not None and self._clock() - began > self._stall_seconds
+
+    @property
     def value(self) -> T | None:
         """None if the last reading failed or the present one has stalled: an old number would be a wrong one."""
-        began = self._began
-        return None if began is not None and self._clock() - began > self._stall_seconds else self._value
+        return None if self.has_stalled else self._value

@@ -4,27 +4,32 @@ import contextlib
 import math
 import shutil
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import delete, or_, select
 
 from ..checkpoints import links
 from ..executors.base import UnreachableError
 from ..model.errors import NotFoundError
-from ..store.tables import PENDING, Job, Outgoing
-from .attempts import history
+from ..store.tables import DeliveryState, Job, Outgoing
 from .attempts.supervisor import Supervisor
 from .context import Context
 
 
-def on_schedule(context: Context, supervisor: Supervisor) -> None:
-    clean(context, supervisor, None, None, dry_run=False)
+@dataclass
+class Removed:
+    """The ids of the jobs that lost each."""
+
+    jobs: list[int] = field(default_factory=list)
+    logs: list[int] = field(default_factory=list)
+    links: list[int] = field(default_factory=list)
+    bytes: int = 0
 
 
 def clean(
-    context: Context, supervisor: Supervisor, logs_seconds: float | None, jobs_seconds: float | None, dry_run: bool
-) -> dict[str, Any]:
+    context: Context, logs_seconds: float | None = None, jobs_seconds: float | None = None, dry_run: bool = False
+) -> Removed:
     """An age that is None is the configuration's."""
     config, now = context.config, time.time()
     logs_before = now - (config.keep_logs_days * 86400 or math.inf if logs_seconds is None else logs_seconds)
@@ -33,10 +38,10 @@ def clean(
     query = select(Job).where(is_old, Job.id.not_in(select(Job.waits_on).where(Job.waits_on > 0, Job.ended.is_(None))))
     with context.database.transaction() as session:
         ids = session.scalars(query.with_only_columns(Job.id)).all()
-    done: dict[str, Any] = {"jobs": [], "logs": [], "links": [], "bytes": 0, "dry_run": dry_run}
+    done = Removed()
     for job_id in ids:
         folder = context.home.job(job_id)
-        with supervisor.lock(job_id):
+        with context.locks.for_request(job_id):
             with context.database.transaction() as session:
                 if not (job := session.scalars(query.where(Job.id == job_id)).first()):
                     continue  # it was restarted meanwhile
@@ -45,30 +50,33 @@ def clean(
                 is_whole = (job.ended or now) < jobs_before and not is_needed
                 if not dry_run and is_whole:
                     session.delete(job)
-                    session.execute(delete(Outgoing).where(Outgoing.job_id == job_id, Outgoing.state != PENDING))
+                    session.execute(
+                        delete(Outgoing).where(Outgoing.job_id == job_id, Outgoing.state != DeliveryState.PENDING)
+                    )
                 elif not dry_run:
                     job.cleaned = job.cleaned or now
             doomed = [folder] if is_whole else list(folder.glob("attempt-*"))
-            done["jobs" if is_whole else "logs"] += [str(job_id)] * bool(doomed)
-            done["bytes"] += sum(map(_size, doomed))
+            if doomed:
+                (done.jobs if is_whole else done.logs).append(job_id)
+            done.bytes += sum(map(_size, doomed))
             for path in () if dry_run else doomed:
                 shutil.rmtree(path, ignore_errors=True)
     return done
 
 
-def free_links(context: Context, supervisor: Supervisor, seconds: float, dry_run: bool) -> dict[str, Any]:
+def free_links(context: Context, supervisor: Supervisor, seconds: float, dry_run: bool) -> Removed:
     """Those of ended jobs. A checkpoint that the script has replaced is then gone, as it would be without us."""
     with context.database.transaction() as session:
         ids = session.scalars(select(Job.id).where(Job.ended < time.time() - seconds).order_by(Job.id)).all()
-    done: dict[str, Any] = {"jobs": [], "logs": [], "links": [], "bytes": 0, "dry_run": dry_run}
+    done = Removed()
     for job_id in ids:
-        with supervisor.lock(job_id), contextlib.suppress(NotFoundError, UnreachableError):
-            job = supervisor.load(job_id)
-            checkpoints = history.checkpoints_of(job.attempts)
+        with context.locks.for_request(job_id), contextlib.suppress(NotFoundError, UnreachableError):
+            job = context.database.load(job_id)
+            checkpoints = job.checkpoints
             if job.ended and (folders := links.folders_of(checkpoints)):
                 with contextlib.closing(supervisor.new_executor(job)) as executor:
-                    done["links"] += [str(job_id)] * any(executor.on_every_disk(links.inodes, folders))
-                    done["bytes"] += executor.on_disk(links.held_bytes, folders)
+                    done.links += [job_id] * any(executor.on_every_disk(links.inodes, folders))
+                    done.bytes += executor.on_disk(links.held_bytes, folders)
                     if not dry_run:
                         executor.on_every_disk(links.tidy, checkpoints, [], None)
     return done

@@ -5,13 +5,19 @@ import json
 import sqlalchemy
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic_core import ErrorDetails
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ... import __version__
+from ...exporters.protocol.journal import FormatError
 from .. import api
+from ..agent.daemon import Agent
 from ..model.errors import NotFoundError, UserError
+from ..settings import validation
+from ..settings.toml_file import Table
+from ..settings.validation import InvalidError
 from . import agent_routes, job_routes
-from .responses import Parts, answer
+from .responses import refuse
 
 _ABOUT = (
     'On the unix socket run/agent.sock in the home. An error is {"error": "..."}, with status 400, 404, 413 or 503.'
@@ -20,12 +26,25 @@ _ABOUT = (
 
 def _explain(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        said = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-        return answer({"error": f"The request is not valid: {said}. See /openapi.json."}, 400)
-    if isinstance(error, UserError):
-        return answer({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
+        return refuse(_in_words(error), 400)
+    if isinstance(error, UserError | FormatError):
+        return refuse(str(error), 404 if isinstance(error, NotFoundError) else 400)
     cause = getattr(error, "orig", error)
-    return answer({"error": f"The agent cannot use its disk or database: {cause}. Running jobs go on."}, 503)
+    return refuse(f"The agent cannot use its disk or database: {cause}. Running jobs go on.", 503)
+
+
+def _in_words(error: RequestValidationError) -> str:
+    """A job's options get the words that they get in a job file."""
+    errors = error.errors()
+    if errors[0]["loc"][:2] in (("body", "job"), ("body", "options")) and errors[0]["type"] != "missing":
+        return str(validation.explain(errors, Table({"body": error.body})))
+    said = "; ".join(f"{'.'.join(map(str, each['loc']))}: {_problem(each)}" for each in errors[:5])
+    return f"The request is not valid: {said}. See /openapi.json."
+
+
+def _problem(error: ErrorDetails) -> str:
+    cause = error.get("ctx", {}).get("error")
+    return cause.problem.rstrip(".") if isinstance(cause, InvalidError) else error["msg"]
 
 
 def _guarded(app: ASGIApp) -> ASGIApp:
@@ -37,18 +56,16 @@ def _guarded(app: ASGIApp) -> ASGIApp:
 
         headers, inner = dict(scope.get("headers", ())), app
         if int(headers.get(b"content-length", 0)) > api.LARGEST_REQUEST or b"transfer-encoding" in headers:
-            inner = answer(
-                {"error": f"A request must state its length, of {api.LARGEST_REQUEST >> 20} MiB at most."}, 413
-            )
+            inner = refuse(f"A request must state its length, of {api.LARGEST_REQUEST >> 20} MiB at most.", 413)
         await inner(scope, receive, send_with_level)
 
     return guard
 
 
-def create(parts: Parts | None) -> FastAPI:
+def create(agent: Agent | None) -> FastAPI:
     app = FastAPI(title="trainmedic", description=_ABOUT, version=__version__, docs_url=None, redoc_url=None)
-    app.state.parts = parts
-    for kind in (UserError, OSError, sqlalchemy.exc.DBAPIError, RequestValidationError):
+    app.state.agent = agent
+    for kind in (UserError, FormatError, OSError, sqlalchemy.exc.DBAPIError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(_guarded)
     app.include_router(job_routes.router)

@@ -4,7 +4,7 @@ import shlex
 
 from ..agent.attempts.launch import copies
 from ..home.paths import Home
-from ..model.plan import Plan, render
+from ..model.plan import render
 from ..observe import knobs
 from ..recovery import knob_edits
 from ..store.tables import Job
@@ -16,17 +16,17 @@ def without_us(home: Home, job: Job) -> str | None:
     attempt = next((attempt for attempt in reversed(job.attempts) if attempt.started), None)
     if attempt is None:
         return None
-    plan, notes = Plan.from_json(attempt.plan).carried_over(), []
-    words = [*job.spec["command"], *(job.attempts[0].outcome or {}).get("arguments", ())]
+    plan, notes = attempt.plan.carried_over(), []
+    words = [*job.spec.command, *(first.arguments if (first := job.attempts[0].outcome) else ())]
     if plan.lr_scale != 1 and plan.is_one_of_several:
         notes.append(f"multiply the learning rate of the run that diverged by {plan.lr_scale:g}")
     elif plan.lr_scale != 1 and (rates := knobs.find_in_words(words, knobs.LEARNING_RATE)):
         plan = knob_edits.set_value(plan, rates, float(f"{rates[0].value * plan.lr_scale:.6g}"))
     elif plan.lr_scale != 1:
         notes.append(f"multiply the learning rate by {plan.lr_scale:g}")
-    command, edits = render(job.spec["command"], plan, copies(home.attempt(job.id, attempt.number), plan))
+    command, edits = render(job.spec.command, plan, copies(home.attempt(job.id, attempt.number), plan))
     for script, edit in ((script, edit) for script, listed in edits.items() for edit in listed):
-        notes.append(f"give {script}: {shlex.join([*edit['arguments'], *edit['replace'].values()])}")
+        notes.append(f"give {script}: {shlex.join([*edit.arguments, *edit.replace.values()])}")
     notes += [f"set {name}={value}" for name, value in plan.trainer_arguments.items()]
     notes += [f"set num_workers={plan.max_workers}"] * bool(plan.max_workers)
     line = shlex.join([*(f"{name}={value}" for name, value in plan.env.items()), *mask_command(command)])

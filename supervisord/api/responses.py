@@ -1,39 +1,39 @@
 """How every route answers, and what it is given."""
 
+import functools
 import json
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Request, Response
+from pydantic import TypeAdapter
 
-from ..agent.attempts.supervisor import Supervisor
-from ..agent.context import Context
-from ..agent.metrics.server import MetricsServer
-from ..agent.notify.outbox import Outbox
-from ..agent.requests import Requests
+from ..agent.daemon import Agent
 
-Language = Literal["en", "zh"] | None
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Parts:
-    context: Context
-    supervisor: Supervisor
-    requests: Requests
-    outbox: Outbox
-    metrics: MetricsServer
-
-    def spoken(self, asked: Language) -> str:
-        return self.context.config.language or asked or "en"
+async def _agent(request: Request) -> Agent:
+    agent: Agent = request.app.state.agent
+    return agent
 
 
-async def _parts(request: Request) -> Any:
-    return request.app.state.parts
+TheAgent = Annotated[Agent, Depends(_agent)]
 
 
-Agent = Annotated[Parts, Depends(_parts)]
+def _language(agent: TheAgent, language: Literal["en", "zh"] | None = None) -> str:
+    return agent.context.config.language or language or "en"
 
 
-def answer(content: Any, status: int = 200) -> Response:
-    """In ASCII, because paths and arguments need not be valid Unicode."""
-    return Response(json.dumps(content), status, media_type="application/json")
+Language = Annotated[str, Depends(_language)]
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
+
+
+def answer(schema: type[T], content: T) -> Response:
+    """Checked by pydantic, but not written by it: paths and arguments need not be valid Unicode."""
+    _adapter(schema).validate_python(content)
+    return Response(json.dumps(content), media_type="application/json")
+
+
+def refuse(problem: str, status: int) -> Response:
+    return Response(json.dumps({"error": problem}), status, media_type="application/json")

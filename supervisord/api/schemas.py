@@ -4,11 +4,27 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from ..model.decision import Decision
-from ..model.verdict import Diagnosis
+from ...exporters.protocol.checkpoints import FileKind
+from ...exporters.protocol.runs import Proof
+from ..model.cause import Cause
+from ..model.checkpoint import CheckpointHealth
+from ..model.finding import FindingKind
+from ..model.lifecycle import JobState
+from ..model.rendered import Decision, Diagnosis, StackGroup
+from ..model.run import RunState
 
-State = Literal["queued", "running", "restarting", "succeeded", "failed", "cancelled"]
 Number = float | Literal["nan", "inf", "-inf"] | None
+Point = tuple[int, Number, Number]  # step, loss, gradient norm
+GpuState = Literal["free", "held", "busy", "down", "cordoned"]
+
+
+class Adjustments(TypedDict):
+    lr_scale: float
+    max_workers: int | None
+    open_files: int | None
+    variables: dict[str, str]
+    trainer_arguments: dict[str, float]
+    arguments_inside_wrapper: dict[str, list[str]]  # by script
 
 
 class Attempt(TypedDict):
@@ -23,7 +39,7 @@ class Attempt(TypedDict):
     kept: dict[str, str]  # a file that it replaced -> where the old content is
     resumed_from: str | None
     resumed_step: int | None
-    adjustments: dict[str, Any]
+    adjustments: Adjustments
     set_aside: dict[str, str]
     gpus: list[str]
     hosts: list[str]
@@ -33,13 +49,13 @@ class Attempt(TypedDict):
 
 
 class Finding(TypedDict):
-    kind: str
+    kind: FindingKind
     rank: int | None
     summary: str
     attempt: int
     time: str
     evidence: list[str]
-    stacks: list[dict[str, Any]]
+    stacks: list[StackGroup]
 
 
 class Schedule(TypedDict):
@@ -53,7 +69,7 @@ class Schedule(TypedDict):
 class Summary(TypedDict):
     id: str
     name: str
-    state: State
+    state: JobState
     waiting_for: str | None
     note: str | None
     schedule: Schedule | None
@@ -62,7 +78,7 @@ class Summary(TypedDict):
     ended: str | None
     restarts: int
     step: int | None
-    last_cause: str | None
+    last_cause: Cause | None
 
 
 class Rank(TypedDict):
@@ -81,8 +97,8 @@ class Checkpoint(TypedDict):
     path: str
     step: int | None
     attempt: int
-    kind: str
-    health: str
+    kind: FileKind
+    health: CheckpointHealth
     run: int | None
     available: bool | None
     set_aside: str | None
@@ -94,17 +110,17 @@ class Run(TypedDict):
     number: int  # the same in every attempt
     attempt: int
     name: str
-    state: Literal["prepared", "training", "unfinished", "finished", "failed", "diverged", "ruined"]
+    state: RunState | Literal["training", "diverged", "ruined"]
     first_step: int | None
     last_step: int | None
     learning_rate: float | None  # as the script set it
     lr_scale: float
-    resume: Literal["proven", "weights", "unproven", "not_resumed", "counter_reset", "handed_on", "retrained"] | None
+    resume: Proof | None
 
 
 class Brief(Summary):
     cwd: str
-    options: dict[str, Any]
+    options: dict[str, Any]  # the keys of a job file
     muted_until: str | None
     logs_removed: str | None
     next_attempt_at: str | None
@@ -116,9 +132,7 @@ class Submitted(Brief):
     warnings: list[str]
 
 
-class Job(Brief, total=False):
-    """With `brief`, these are left out."""
-
+class Job(Brief):
     goodput: float | None
     total_steps: int | None
     seconds_left: float | None
@@ -131,12 +145,12 @@ class Job(Brief, total=False):
 
 class RunCurve(TypedDict):
     run: int
-    points: list[tuple[int, Number, Number]]  # step, loss, gradient norm
+    points: list[Point]
 
 
 class Curve(TypedDict):
     attempt: int
-    points: list[tuple[int, Number, Number]]  # of its last run
+    points: list[Point]  # of its last run
     runs: list[RunCurve]
 
 
@@ -154,7 +168,7 @@ class Gpu(TypedDict):
     index: int
     uuid: str
     model: str
-    state: Literal["free", "held", "busy", "down", "cordoned"]
+    state: GpuState
     job: str | None
     cordoned: bool
     reason: str | None
@@ -173,13 +187,57 @@ class Cleaned(TypedDict):
     dry_run: bool
 
 
+class Stacks(TypedDict):
+    summary: str
+    rank: int | None  # that the others wait for
+    step: int | None
+    quiet_seconds: float
+    source: Literal["py-spy", "probe"]
+    groups: list[StackGroup]
+
+
+class Alert(TypedDict):
+    channel: str
+    state: str
+    tries: int
+    error: str | None
+    id: str
+    event: str
+    time: float
+    title: str
+    language: str
+    summary: str
+    details: list[str]
+    evidence: list[str]
+    advice: list[str]
+    link: str | None
+    job: dict[str, str | int | None]
+    lines: list[str]
+    mentions: list[str]
+    plot: None
+    thread: str | None
+
+
+class AlertTest(TypedDict):
+    channel: str
+    type: str
+    ok: bool
+    error: str | None
+
+
+class ChannelBacklog(TypedDict):
+    pending: int
+    refused: int
+
+
 class Agent(TypedDict):
-    running: bool
+    running: Literal[True]
     pid: int
     version: str
     home: str
     database: str
     metrics_url: str | None
     active_jobs: int
-    channels: dict[str, dict[str, int]]
+    channels: dict[str, ChannelBacklog]
     problems: list[str]
+    config_error: str | None  # while there is one, the last good configuration is in force

@@ -1,4 +1,4 @@
-"""The agent's process: one per home, put together here."""
+"""The agent's process: one per home."""
 
 import asyncio
 import contextlib
@@ -11,29 +11,19 @@ import signal
 import socket
 import sys
 
+import anyio.to_thread
 import uvicorn
-from apscheduler.executors.pool import ThreadPoolExecutor
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from ..agent import retention
-from ..agent.attempts.supervisor import Supervisor
-from ..agent.context import Context
-from ..agent.metrics.rows import Telemetry
-from ..agent.metrics.server import MetricsServer
-from ..agent.notify.daily_digest import Routine
-from ..agent.notify.outbox import Outbox
-from ..agent.requests import Requests
-from ..diagnosis import catalog
+from ..agent.daemon import Agent
+from ..agent.timers import Timers
 from ..home.ownership import Ownership
 from ..home.paths import Home
 from ..model.errors import UserError
-from ..settings import config
-from ..store import open_home
 from . import app
-from .responses import Parts
 
 _log = logging.getLogger(__name__)
 _M_ARENA_MAX = -8
+_MOST_REQUESTS = 1024  # at once: those about a job on a stalled disk take long
 
 
 class _Server(uvicorn.Server):
@@ -78,61 +68,42 @@ def _set_up_logging(home: Home, detached: bool) -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
-def _keep_memory_small(context: Context) -> None:
+def _keep_memory_small(timers: Timers) -> None:
     """glibc would keep a heap for each of our threads, and whatever reading one large log has taken."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):
         libc.mallopt(_M_ARENA_MAX, 1)
-        context.every(20, lambda: libc.malloc_trim(0))
+        timers.every(20, lambda: libc.malloc_trim(0))
 
 
 async def _serve(home: Home, ownership: Ownership | None) -> None:
-    scheduler = AsyncIOScheduler(
-        timezone="UTC",
-        executors={"default": ThreadPoolExecutor(64)},
-        job_defaults={"misfire_grace_time": None, "coalesce": True},  # by default a late timer is dropped
-    )
-    database, problem = open_home.open_for(home, config.load(home.config).database_url)
-    context = Context(home, database, scheduler)
-    outbox = Outbox(context)
-    if problem:
-        context.report("database", problem)
-        outbox.announce(problem)
-    supervisor = Supervisor(context, outbox, lambda: telemetry.devices())
-    telemetry: Telemetry = Telemetry(context, outbox, supervisor.following)
-    metrics = MetricsServer(context, telemetry.rows)
-    api = app.create(Parts(context, supervisor, Requests(context, supervisor), outbox, metrics))
-    server = _Server(uvicorn.Config(api, log_config=None, access_log=False, timeout_graceful_shutdown=3))
+    agent = Agent(home)
+    server = _Server(uvicorn.Config(app.create(agent), log_config=None, access_log=False, timeout_graceful_shutdown=3))
+    anyio.to_thread.current_default_thread_limiter().total_tokens = _MOST_REQUESTS
 
-    def check_up() -> None:
-        metrics.listen()
+    def follow_the_clock() -> None:
+        """On the event loop, whose clock cannot be set back."""
+        asyncio.get_running_loop().call_later(2, follow_the_clock)
+        agent.context.timers.follow_the_clock()
+
+    def check_home() -> None:
         if not home.agent_lock.exists():  # the home was deleted, and nobody can reach us any more
             server.should_exit = True
         if ownership and not ownership.renew():
             _log.error("another machine's agent has taken this home over")
             os._exit(1)
 
-    context.later(0, catalog.built_in)  # so that the first restart does not wait for it
-    context.later(0, catalog.categories)
-    metrics.listen()
-    telemetry.start()
-    supervisor.adopt()
-    context.every(2, check_up)
-    context.every(30, outbox.wake)
-    _keep_memory_small(context)
-    routine = Routine(context, supervisor, outbox)
-    context.every(2, routine.heartbeat)
-    context.every(5, routine.daily_digest)
-    context.every(3600, lambda: retention.on_schedule(context, supervisor))
-    scheduler.start()
-    context.follow_the_clock()
+    _keep_memory_small(agent.context.timers)
+    agent.context.timers.every(2, check_home)
+    agent.start()
+    follow_the_clock()
     with socket.socket(socket.AF_UNIX) as listener:
         with home.socket_address() as address:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(address)
             listener.bind(address)
             os.chmod(address, 0o600)
-        _log.info("agent %s started; metrics: %s", os.getpid(), metrics.url or "off")
+        _log.info("agent %s started; metrics: %s", os.getpid(), agent.metrics.url or "off")
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has shut down
         with contextlib.suppress(KeyboardInterrupt):
             await server.serve([listener])

@@ -9,8 +9,9 @@ import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...exporters.protocol.checkpoints import LARGEST_COPY
 from . import custody, inspect
-from .custody import Move, identity_of
+from .custody import Move, MoveAction, identity_of
 
 _MOST_COPIED = 2 << 30
 _BLOCK = 1 << 20
@@ -42,17 +43,17 @@ def moves_for(search: Search) -> list[Move]:
                 and (os.access(path, os.W_OK) or os.access(os.path.dirname(path), os.W_OK))
                 and not path.startswith(search.skip + "/jobs/")
             ):
-                is_copied = path not in linked and status.st_size <= min(room, inspect.LARGEST_COPY)
+                is_copied = path not in linked and status.st_size <= min(room, LARGEST_COPY)
                 room -= status.st_size * is_copied
                 place = custody.free_place(path, search.cwd, search.label)
-                moves.append(Move(custody.COPY if is_copied else custody.LINK, path, place, identity_of(path)))
+                moves.append(Move(MoveAction.COPY if is_copied else MoveAction.LINK, path, place, identity_of(path)))
     return moves
 
 
 def needless(moves: Sequence[Move]) -> list[Move]:
     """Dropping the backups whose content is still at the start of their file."""
-    drops = [Move(custody.DROP, move.target, "") for move in moves if identity_of(move.target) and _is_intact(move)]
-    return drops + [Move(custody.PRUNE, move.target, "") for move in moves]
+    drops = [Move(MoveAction.DROP, move.target, "") for move in moves if identity_of(move.target) and _is_intact(move)]
+    return drops + [Move(MoveAction.PRUNE, move.target, "") for move in moves]
 
 
 def _is_intact(move: Move) -> bool:

@@ -14,20 +14,25 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...exporters.protocol.wire import StrEnum
 from ..model.checkpoint import is_under
 
 ASIDE = ".trainmedic-set-aside"
-RENAME = "rename"
-LINK = "link"  # a second name for the source, or a copy where links are impossible
-COPY = "copy"
-WRITE, SYMLINK = "write", "symlink"  # the source is the text
-REMOVE_FOLDER = "remove_folder"  # only if it is empty; the target is where its files went
-DROP = "drop"  # the source is a copy that we made
-PRUNE = "prune"  # our own empty folders above the source. Not under a running job, which may be listing them.
+
+
+class MoveAction(StrEnum):
+    RENAME = "rename"
+    LINK = "link"  # a second name for the source, or a copy where links are impossible
+    COPY = "copy"
+    WRITE = "write"  # the source is the text
+    SYMLINK = "symlink"  # the source is what it points to
+    REMOVE_FOLDER = "remove_folder"  # only if it is empty; the target is where its files went
+    DROP = "drop"  # the source is a copy that we made
+    PRUNE = "prune"  # our own empty folders above the source. Not under a running job, which may be listing them.
 
 
 class Move(NamedTuple):
-    action: str
+    action: MoveAction
     source: str
     target: str
     identity: list[int] | None = None  # of the source: device, inode, size and time
@@ -66,13 +71,13 @@ def batch_folder(place: str) -> str:
 
 def play(moves: Iterable[Move]) -> None:
     for move in moves:
-        if move.action == REMOVE_FOLDER:
+        if move.action == MoveAction.REMOVE_FOLDER:
             with contextlib.suppress(OSError):
                 os.rmdir(move.source)
-        elif move.action == DROP:
+        elif move.action == MoveAction.DROP:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(move.source)
-        elif move.action == PRUNE:
+        elif move.action == MoveAction.PRUNE:
             _prune(move.source)
         elif not os.path.lexists(move.target) and (move.identity is None or is_still(move.source, move.identity)):
             os.makedirs(os.path.dirname(move.target), exist_ok=True)
@@ -80,18 +85,18 @@ def play(moves: Iterable[Move]) -> None:
 
 
 def _make(move: Move) -> None:
-    if move.action == RENAME:
+    if move.action == MoveAction.RENAME:
         os.rename(move.source, move.target)
         _prune(move.source)
-    elif move.action == SYMLINK:
+    elif move.action == MoveAction.SYMLINK:
         os.symlink(move.source, move.target)
     else:
-        if move.action == LINK:
+        if move.action == MoveAction.LINK:
             with contextlib.suppress(OSError):
                 os.link(move.source, move.target)
                 return
         temporary = os.path.join(os.path.dirname(move.target), f".{os.path.basename(move.target)[:200]}.trainmedic")
-        if move.action == WRITE:
+        if move.action == MoveAction.WRITE:
             with open(temporary, "w", errors="surrogateescape") as file:
                 file.write(move.source)
         else:
@@ -108,11 +113,11 @@ def _prune(path: str) -> None:
 
 def backwards(moves: Sequence[Move], cwd: str, label: str) -> list[Move]:
     """What puts the files of a rollback back. Whatever has their names by now is moved aside in its turn."""
-    returning = [move for move in moves if move.action == RENAME and identity_of(move.target)]
-    made = [move for move in moves if move.action == LINK and move.identity]
+    returning = [move for move in moves if move.action == MoveAction.RENAME and identity_of(move.target)]
+    made = [move for move in moves if move.action == MoveAction.LINK and move.identity]
     still_ours = [m.target for m in made if (identity_of(m.target) or [])[2:] == (m.identity or [])[2:]]
     in_the_way = dict.fromkeys([*still_ours, *(move.source for move in returning if identity_of(move.source))])
     return [
-        *(Move(RENAME, path, free_place(path, cwd, label), identity_of(path)) for path in in_the_way),
-        *(Move(RENAME, move.target, move.source, identity_of(move.target)) for move in reversed(returning)),
+        *(Move(MoveAction.RENAME, path, free_place(path, cwd, label), identity_of(path)) for path in in_the_way),
+        *(Move(MoveAction.RENAME, move.target, move.source, identity_of(move.target)) for move in reversed(returning)),
     ]

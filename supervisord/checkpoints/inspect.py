@@ -12,19 +12,16 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ...exporters.protocol.checkpoints import FileKind
+from ...exporters.protocol.checkpoints import LARGEST_COPY, SHARD_SUFFIX, SUFFIXES, FileKind
 from ..model.checkpoint import Checkpoint, CheckpointHealth, File, is_under
 
-_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pth.tar", ".distcp")
+_SUFFIXES = (*SUFFIXES, SHARD_SUFFIX)
 _NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
 _NOT_SAVES = (".py", ".pyc", ".log", ".txt", ".out", ".err", ".jsonl", ".csv", ".ipynb", ".sh", ".lock")
 _MOST_ENTRIES = 20_000
-_SCRIPTS = (".sh", ".bash", ".py", ".sbatch", ".slurm", "Makefile")
-_LARGEST_DOCUMENT = 1 << 20
-LARGEST_COPY = 256 << 20
 _DATA_FOLDER = 20  # files of data, which show what the rest of a folder is
 
 
@@ -162,39 +159,6 @@ def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known
         ):
             return [entry.path]
     return []
-
-
-def scripts(words: Sequence[str], *folders: str, depth: int = 2) -> dict[str, str]:
-    """The shell scripts and Python files that the command names, and those that the shell scripts name."""
-    text = re.sub(r"(?m)(?:^|[;&]) *(?:source|\.) +/\S+", "", "\n".join(words))  # a toolkit's set-up starts no training
-    names = [*words, *re.findall(r"(?<=[\"'])[^\"'\n]+", text), *re.split(r"[\s;&|()\"']+", text)]
-    names += ["Makefile"] * ("make" in names)
-    entered = [os.path.join(folders[0], os.path.expanduser(name)) for name in re.findall(r"\bcd +([^\s;&|]+)", text)]
-    found: dict[str, str] = {}
-    for name in dict.fromkeys(re.sub(r"^.*\$[^/]*/", "", name) for name in names):
-        # `$(dirname $0)/inner.sh` leaves `/inner.sh`.
-        paths = [os.path.join(folder, each) for each in (name, name.lstrip("/")) for folder in (*folders, *entered)]
-        path = next(filter(os.path.isfile, paths), "")
-        with contextlib.suppress(OSError):
-            if os.path.getsize(path) <= _LARGEST_DOCUMENT:
-                script = Path(path).read_text(errors="replace")
-                if name.endswith(_SCRIPTS) or re.match(r"#!.*sh\b", script):
-                    found[name] = script
-                    if depth and not name.endswith(".py"):
-                        found.update(scripts([script], *folders, *entered, os.path.dirname(path), depth=depth - 1))
-    return found
-
-
-def documents(words: Iterable[str], cwd: str) -> dict[str, str]:
-    """The configuration files that the command names."""
-    found = {}
-    for name in (word.rpartition("=")[2] for word in words):
-        if name.endswith((".yaml", ".yml", ".json")):
-            with contextlib.suppress(OSError, ValueError):
-                if os.path.getsize(os.path.join(cwd, name)) <= _LARGEST_DOCUMENT:
-                    with open(os.path.join(cwd, name), encoding="utf-8-sig") as file:
-                        found[name] = file.read()
-    return found
 
 
 def takes_writes(folder: str, size: int) -> bool:

@@ -38,8 +38,8 @@ def _statuses(folders: Iterable[str]) -> list[os.stat_result]:
     return found
 
 
-def inodes(folders: Iterable[str]) -> list[tuple[int, int]]:
-    return sorted({(status.st_dev, status.st_ino) for status in _statuses(folders)})
+def inodes(folders: Iterable[str]) -> list[int]:
+    return sorted({status.st_ino for status in _statuses(folders)})
 
 
 def held_bytes(folders: Iterable[str]) -> int:

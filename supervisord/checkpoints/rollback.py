@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..model.checkpoint import Checkpoint, CheckpointHealth, File, FileRole, files_at, is_step_folder, is_under
 from . import custody, inspect
-from .custody import Move, identity_of
+from .custody import Move, MoveAction, identity_of
 
 _POINTERS = ("latest", "last_checkpoint", "latest.txt", "latest_checkpointed_iteration.txt")
 _CLOCK_SECONDS = 60.0  # by which a file server's clock may differ from ours
@@ -42,9 +42,9 @@ def moves_for(rollback: Rollback) -> list[Move]:
             going.pop(file.path, None)
         elif source and file.path in ours and (file.path in going or (chosen and file in chosen.files)):
             going[file.path] = ours[file.path]
-            coming.append(Move(custody.LINK, source, file.path, identity_of(source)))
+            coming.append(Move(MoveAction.LINK, source, file.path, identity_of(source)))
         elif source and not os.path.lexists(file.path) and (leaving or (chosen and file in chosen.files)):
-            coming.append(Move(custody.LINK, source, file.path, identity_of(source)))
+            coming.append(Move(MoveAction.LINK, source, file.path, identity_of(source)))
         elif source and is_needed:
             raise PermissionError(
                 f"{file.path} is not the file that the job wrote, so it was left alone and nothing was rolled back. "
@@ -54,13 +54,15 @@ def moves_for(rollback: Rollback) -> list[Move]:
     going.update((path, folder) for folder, paths in unfinished.items() for path in paths if path not in going)
     aside = [_aside(path, unit, rollback) for path, unit in going.items()]
     emptied = _emptied(aside, rollback.cwd)
-    emptied += [Move(custody.REMOVE_FOLDER, folder, "") for folder, paths in unfinished.items() if not paths]
+    emptied += [Move(MoveAction.REMOVE_FOLDER, folder, "") for folder, paths in unfinished.items() if not paths]
     gone = {move.source for move in (*aside, *emptied)} - {move.target for move in coming}
     return [*aside, *emptied, *coming, *_repointed(gone, {*going, *(move.target for move in coming)}, rollback)]
 
 
 def _aside(path: str, unit: str | None, rollback: Rollback) -> Move:
-    return Move(custody.RENAME, path, custody.free_place(path, rollback.cwd, rollback.label, unit), identity_of(path))
+    return Move(
+        MoveAction.RENAME, path, custody.free_place(path, rollback.cwd, rollback.label, unit), identity_of(path)
+    )
 
 
 def _present(rollback: Rollback) -> Iterator[tuple[str, str | None]]:
@@ -122,7 +124,7 @@ def _emptied(aside: Sequence[Move], cwd: str) -> list[Move]:
         folders.update((str(folder), str(target)) for folder, target in pairs[:depth])
     going = {move.source for move in aside}
     return [
-        Move(custody.REMOVE_FOLDER, folder, folders[folder])
+        Move(MoveAction.REMOVE_FOLDER, folder, folders[folder])
         for folder in sorted(folders, key=len, reverse=True)
         if not is_under(os.path.realpath(cwd), folder) and all(file.path in going for file in inspect.files_in(folder))
     ]
@@ -139,15 +141,15 @@ def _repointed(gone: set[str], settled: set[str], rollback: Rollback) -> Iterato
         if entry.path in settled:
             continue
         if entry.is_symlink() and os.path.realpath(entry.path) in gone:
-            new = Move(custody.SYMLINK, name, entry.path)
+            new = Move(MoveAction.SYMLINK, name, entry.path)
         elif entry.name in _POINTERS and entry.is_file() and entry.stat().st_size < 4096:
             text = Path(entry.path).read_text(errors="surrogateescape").strip()
             if os.path.basename(text) in names:
-                new = Move(custody.WRITE, os.path.join(os.path.dirname(text), name), entry.path)
+                new = Move(MoveAction.WRITE, os.path.join(os.path.dirname(text), name), entry.path)
             elif (
                 text.isdecimal() and int(text) in map(_number_in, names) and (not name or _number_in(name) is not None)
             ):
-                new = Move(custody.WRITE, str(_number_in(name)), entry.path)
+                new = Move(MoveAction.WRITE, str(_number_in(name)), entry.path)
             else:
                 continue
         else:

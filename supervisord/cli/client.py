@@ -10,7 +10,7 @@ import sys
 import time
 import urllib.parse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ... import __version__
 from ...exporters.protocol.layout import MARKER
@@ -22,6 +22,8 @@ from .views.terminal import note
 
 if TYPE_CHECKING:
     import subprocess
+
+    from ..api import schemas
 
 _START_SECONDS = 120
 _ANSWER_SECONDS = 120
@@ -69,8 +71,8 @@ class Client:
             raise UserError(_OLDER)
         if status == 200:
             return json.loads(data)
-        if data.startswith(b'{"error"'):
-            raise {404: NotFoundError, 503: BusyError}.get(status, UserError)(json.loads(data)["error"])
+        if status in (400, 404, 413, 503) and (problem := json.loads(data).get("error")):
+            raise {404: NotFoundError, 503: BusyError}.get(status, UserError)(problem)
         raise UserError(f"The agent answered with status {status}. See {self.home.agent_log}.")
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
@@ -84,11 +86,30 @@ class Client:
                 self.start_agent()
         raise UserError(f"The agent keeps stopping. See {self.home.agent_log}.")
 
-    def job(self, reference: str, brief: bool = False) -> dict[str, Any]:
-        return dict(self.call("GET", f"{job_path(reference)}?language={locale_language()}&brief={brief}"))
+    def job(self, reference: str) -> "schemas.Job":
+        return cast("schemas.Job", self.call("GET", f"{job_path(reference)}?language={locale_language()}"))
+
+    def brief(self, reference: str) -> "schemas.Brief":
+        return cast("schemas.Brief", self.call("GET", f"{job_path(reference)}?language={locale_language()}&brief=true"))
+
+    def change(self, reference: str, action: str, body: object = None) -> "schemas.Brief":
+        return cast("schemas.Brief", self.call("POST", f"{job_path(reference)}/{action}", body))
+
+    def jobs(self, limit: int | None = None) -> "list[schemas.Summary]":
+        query = f"language={locale_language()}" + ("" if limit is None else f"&limit={limit}")
+        return cast("list[schemas.Summary]", self.call("GET", f"/jobs?{query}"))
+
+    def curves(self, reference: str) -> "schemas.Curves":
+        return cast("schemas.Curves", self.call("GET", f"{job_path(reference)}/curves"))
+
+    def gpus(self) -> "list[schemas.Gpu]":
+        return cast("list[schemas.Gpu]", self.call("GET", "/gpus"))
+
+    def status(self) -> "schemas.Agent":
+        return cast("schemas.Agent", self.call("GET", "/agent"))
 
     def warn_of_problems(self) -> None:
-        status = self.call("GET", "/agent")
+        status = self.status()
         for problem in status["problems"] + [_OLDER] * (status["version"] != __version__):
             note(problem)
 
@@ -101,9 +122,7 @@ class Client:
 
     def start_agent(self) -> None:
         from ..home import ownership
-        from ..settings import config
 
-        config.load(self.home.config)  # an agent without its channels would lose alerts
         self.home.prepare()
         if self.home.is_shared:
             ownership.check(self.home)

@@ -1,24 +1,26 @@
 """Reading logs as people have them: compressed, in UTF-16, or as a folder of per-rank files."""
 
-import bz2
 import codecs
 import contextlib
-import gzip
+import io
 import itertools
 import lzma
+import os
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, cast
+
+from xopen import xopen
 
 from ..diagnosis.log_filter import relevant_lines
 from ..model.errors import UserError
 from ..model.verdict import Source
+from ..text import encodings
 
 _CHUNK = 4 << 20
-_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _CONTROL = bytes(set(range(32)) - set(b"\0\b\t\n\r\x1b\x07\x0c"))
 _NOT_LOGS = (".py", ".sh", ".yaml", ".yml", ".toml", ".json", ".md", ".csv", ".pt", ".pth", ".ckpt")
 _RANK_IN_PATH = re.compile(
@@ -36,7 +38,9 @@ def read_all(names: Iterable[str], needles: set[str]) -> tuple[list[Source], lis
     sources, binary = [], []
     for name in (file for given in names for file in _expand(given)):
         try:
-            with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+            # By its descriptor, so that xopen goes by what the file holds and not by its name.
+            descriptor = os.dup(sys.stdin.fileno()) if name == "-" else os.open(name, os.O_RDONLY)
+            with open(descriptor, "rb") as raw, xopen(raw, "rb", threads=0) as file:
                 lines = relevant_lines(_text_chunks(file), needles)
         except BinaryError:
             binary.append(name)
@@ -64,15 +68,10 @@ def _expand(name: str) -> list[str]:
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    start = file.peek(6) if hasattr(file, "peek") else b""
-    opener = next((opener for magic, opener in _COMPRESSED.items() if start.startswith(magic)), None)
-    if not opener:
-        yield from iter(lambda: file.read(_CHUNK), b"")
-        return
     parts: list[bytes] = []
     size = 0
-    with opener(file) as plain, contextlib.suppress(EOFError):  # keep what a truncated archive holds
-        for part in iter(lambda: plain.read1(_CHUNK), b""):
+    with contextlib.suppress(EOFError):  # keep what a truncated archive holds
+        for part in iter(lambda: cast(io.BufferedIOBase, file).read1(_CHUNK), b""):
             parts.append(part)
             if (size := size + len(part)) >= _CHUNK:
                 yield b"".join(parts)
@@ -84,7 +83,7 @@ def _text_chunks(file: IO[bytes]) -> Iterator[bytes]:
     rest = _chunks(file)
     first = next(rest, b"")
     chunks = itertools.chain([first], rest)
-    if encoding := _wide_encoding(first[:4096]):
+    if (encoding := encodings.of(first[:4096])).startswith(("utf_16", "utf_32")):  # the filter looks for ASCII
         return (text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
     sample = first[: 256 << 10]
     is_noise = len(sample.translate(None, _CONTROL)) < 0.95 * len(sample) or (sample and not sample.strip(b"\0"))
@@ -92,14 +91,3 @@ def _text_chunks(file: IO[bytes]) -> Iterator[bytes]:
     if is_noise and (first.startswith((b"PK\3\4", b"\x7fELF")) or not re.search(rb"\n[ -~]{30,}\r?\n", sample)):
         raise BinaryError
     return chunks
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None

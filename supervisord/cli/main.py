@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from ...exporters.protocol.journal import FormatError
 from ..model.errors import UserError, suggestion
 from .parser import build_parser
 
@@ -41,7 +42,7 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         status = getattr(importlib.import_module(f"{__package__}.commands.{module}"), function)(arguments)
         sys.stdout.flush()
-    except UserError as error:
+    except (UserError, FormatError) as error:
         print(f"trainmedic: {error}", file=sys.stderr)
         return 2 if module == "diagnose" or function == "wait" else 1
     except KeyboardInterrupt:

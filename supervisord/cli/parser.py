@@ -34,6 +34,12 @@ def _command(group: Any, name: str, handler: str, summary: str, more: str = "", 
     return parser
 
 
+def _hosts(text: str) -> list[str]:
+    if not (names := text.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("name at least one host, as in gpu1,gpu2")
+    return names
+
+
 def _resume_options(parser: Any) -> None:
     parser.add_argument(
         "--resume-with",
@@ -82,7 +88,7 @@ def _placing_options(parser: Any) -> None:
     add("--cron", metavar="EXPR", help="run on a crontab schedule, such as '30 2 * * 1-5'")
     add("--after", metavar="JOB", help="start once that job has succeeded")
     add = parser.add_argument_group("clusters").add_argument
-    add("--hosts", metavar="A,B", help="run the command on each of these ssh hosts")
+    add("--hosts", metavar="A,B", type=_hosts, help="run the command on each of these ssh hosts")
     add("--slurm", action="store_const", const=True, help="submit through sbatch; COMMAND may be a batch script")
     add("--nodes", type=int, metavar="N", help="run the command on each of N nodes")
     for name in ("partition", "time", "gres", "account"):

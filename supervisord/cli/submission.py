@@ -1,47 +1,76 @@
 """From a user's options, and the process that they were given in, to the request that submits a job."""
 
-import dataclasses
+from __future__ import annotations
+
 import os
 import resource
 import uuid
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...exporters.protocol.layout import MARKER
+from ...exporters.protocol.layout import MARKER, NODE_VARIABLE
 from ..executors.slurm import sbatch
 from ..model.errors import UserError
+from ..model.job import JobSpec, Shell
 from ..settings import job_options
 from ..settings.toml_file import Table
+from ..text.formats import locale_language
+from .client import Client
+from .views.terminal import note
+
+if TYPE_CHECKING:
+    from ..api import schemas
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
 
 
-def request(options: dict[str, Any], terminal: list[int] | None = None) -> dict[str, Any]:
-    table = Table({"owner": os.environ.get("USER") or os.environ.get("LOGNAME") or "", **options}, "", [])
+class Submission(NamedTuple):
+    key: str
+    job: JobSpec
+    shell: Shell
+
+    def body(self) -> dict[str, object]:
+        options = {key: value for key, value in vars(self.job).items() if value is not None}
+        return {"key": self.key, "job": options, "shell": vars(self.shell)}
+
+
+def prepare(options: dict[str, Any], terminal: list[int] | None = None) -> Submission:
+    table = Table({"owner": os.environ.get("USER") or os.environ.get("LOGNAME") or "", **options})
     table.values["cwd"] = os.path.abspath(os.path.expanduser(options.get("cwd", ".")))
     job, variables = job_options.from_table(table), job_options.env_of(table)
     if os.path.basename(job.command[0]) == "sbatch" and not job.slurm:
         raise UserError("sbatch ends as soon as it has submitted. Add --slurm, to follow the job that it submits.")
     if job.slurm and (script := sbatch.of_script(job.command, job.cwd)):
-        named = os.path.splitext(os.path.basename(script["script"]))[0]
-        script["sbatch"] = [*filter(None, script["sbatch"]), *job.sbatch]
+        named = os.path.splitext(os.path.basename(script.path))[0]
+        of_script = {"command": script.command, "sbatch": [*script.options, *job.sbatch], "script": script.path}
         job = job_options.from_table(
-            Table({"name": named if named.strip("0123456789") else "", **table.values, **script}, "", [])
+            Table({"name": named if named.strip("0123456789") else "", **table.values, **of_script})
         )
     env = {**os.environ, "PWD": job.cwd, **variables}
     if env.pop(MARKER, None):  # submitted from inside another job, whose probe is not this one's
         env["PYTHONPATH"] = env.get("PYTHONPATH", "").partition("/runtime/site")[2].lstrip(":")
-        env.pop("TRAINMEDIC_NODE", None)
+        env.pop(NODE_VARIABLE, None)
     if not job.hosts:  # there, each host is asked
         _check(job, env)
     umask = os.umask(0o077)
     os.umask(umask)
     limits = {f"RLIMIT_{name}": list(resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))) for name in _LIMITS}
-    shell = job_options.Shell(env, umask, limits, sorted(os.sched_getaffinity(0)), list(variables), terminal)
-    given = {key: value for key, value in job.to_json().items() if value is not None}
-    return {"key": uuid.uuid4().hex, "job": given, "shell": dataclasses.asdict(shell)}
+    shell = Shell(env, umask, limits, sorted(os.sched_getaffinity(0)), list(variables), terminal)
+    return Submission(uuid.uuid4().hex, job, shell)
 
 
-def _check(job: job_options.JobSpec, env: dict[str, str]) -> None:
+def send(client: Client, submission: Submission) -> schemas.Submitted:
+    """As a command does: it refuses a broken configuration, and passes warnings on."""
+    if problem := client.status().get("config_error"):
+        raise UserError(problem)
+    submitted: schemas.Submitted = client.call("POST", f"/jobs?language={locale_language()}", submission.body())
+    for warning in submitted["warnings"]:
+        note(f"warning: {warning}")
+    if submitted["waiting_for"] and not submitted["attempts"]:
+        note(f"job {submitted['id']} waits: {submitted['waiting_for']}.")
+    return submitted
+
+
+def _check(job: JobSpec, env: dict[str, str]) -> None:
     if not os.path.isdir(job.cwd):
         raise UserError(f"The directory {job.cwd} does not exist. Create it, or correct --cwd.")
     program = job.command[0]

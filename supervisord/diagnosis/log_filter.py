@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..text import encodings
+
 WHOLE_BYTES = 768 << 10  # a log up to this size is read in full; of a larger one, this much of the end
 _LINE_BYTES = 2048
 _BEFORE, _AFTER = 4096, 1024  # kept around the first and the last line of each kind
@@ -29,30 +31,20 @@ def relevant_lines(chunks: Iterable[bytes], needles: set[str]) -> list[tuple[int
             cut = held.rfind(b"\n", max(0, limit - _LINE_BYTES), limit) + 1 or limit
             number = middle.scan(held, cut, offset, number)
             offset, held = offset + cut, held[cut:]
-    return list(_lines([*middle.blocks(), (offset, number, held)]))
+    lines = list(_lines([*middle.blocks(), (offset, number, held)]))
+    telling = b"\n".join(line for _, line in lines if not line.isascii())
+    encoding = encodings.of(telling) if telling else "ascii"
+    return [(number, line.decode(encoding, errors="replace")) for number, line in lines]
 
 
-def _lines(blocks: list[Block]) -> Iterator[tuple[int, str]]:
+def _lines(blocks: list[Block]) -> Iterator[tuple[int, bytes]]:
     reached = 0
     for offset, number, data in sorted(blocks):
         overlap = max(0, reached - offset)
         reached = max(reached, offset + len(data))
         if overlap < len(data):
             lines = data[overlap:].removesuffix(b"\n").split(b"\n")
-            yield from enumerate(map(decode, lines), number + data.count(b"\n", 0, overlap))
-
-
-def decode(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        text = line.decode(errors="replace")
-    if text.count("\N{REPLACEMENT CHARACTER}") > 1:  # one is a character cut in half
-        try:
-            return line.decode("gb18030")
-        except UnicodeDecodeError:
-            pass
-    return text
+            yield from enumerate(lines, number + data.count(b"\n", 0, overlap))
 
 
 @functools.cache

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...exporters.protocol import journal, layout, orders
+from ...exporters.protocol.journal import Exit
+from ..model.attempt import SlurmJob
 from ..model.checkpoint import Checkpoint
 from ..model.errors import UserError
 from ..model.job import JobSpec, Shell
@@ -23,7 +25,7 @@ class Executor(abc.ABC):
     def __init__(self, spec: JobSpec, shell: Shell) -> None:
         self.spec, self.shell = spec, shell
         self.waits_for = Text()  # why the attempt's processes have not started yet
-        self.blind = Text()  # why some of them cannot be seen
+        self.unreachable = Text()  # why some of them cannot be seen
 
     def spools(self, attempt: Path) -> list[Path]:
         return [attempt / layout.node_name(number) for number in range(self.spec.runners)]
@@ -36,7 +38,7 @@ class Executor(abc.ABC):
     def start(self, attempt: Path, plan: Plan) -> None:
         """Once the attempt has been committed, and again by each agent that takes it over."""
 
-    def tend(self, attempt: Path, is_ending: bool) -> None:  # noqa: B027
+    def poll(self, attempt: Path, is_ending: bool) -> None:  # noqa: B027
         """About once a second."""
 
     def stop(self, attempt: Path) -> None:
@@ -47,15 +49,18 @@ class Executor(abc.ABC):
     def abandon(self, attempt: Path) -> None:
         """The user vouches that what we cannot see is gone."""
         for spool in self.spools(attempt):
-            if self.is_out_of_sight(spool) and "exit" not in journal.read(str(spool)):
-                layout.write_journal(str(spool), "exit", code=None, stopped=True)
+            if self.is_unreachable(spool) and not journal.read(str(spool)).exit:
+                journal.append(str(spool), Exit(None, stopped=True))
 
-    def is_out_of_sight(self, spool: Path) -> bool:
-        return bool(self.blind)
+    def is_unreachable(self, spool: Path) -> bool:
+        return bool(self.unreachable)
 
-    def closing(self, attempt: Path, has_exited: bool) -> dict[str, Any] | None:
-        """None while a process of the attempt may be left anywhere; then what only the executor knows of its end."""
-        return {} if has_exited else None
+    def has_ended(self, attempt: Path, has_exited: bool) -> bool:
+        """Whether no process of the attempt can be left anywhere. `has_exited` is what its runners say."""
+        return has_exited
+
+    def slurm_job(self) -> SlurmJob | None:
+        return None
 
     def on_disk(self, function: Callable[..., T], *args: Any) -> T:
         """Call it where the job's files are."""

@@ -1,14 +1,13 @@
 """Runners on this machine."""
 
 import compileall
-import json
 import shutil
 import socket
 import time
 from pathlib import Path
-from typing import Any
 
-from ...exporters.protocol import layout
+from ...exporters.protocol import layout, orders, wire
+from ...exporters.protocol.orders import Launch
 from ..home.paths import write_private
 from ..model.job import JobSpec, Shell
 from ..model.plan import Plan
@@ -28,17 +27,17 @@ class Local(Executor):
 
     def start(self, attempt: Path, plan: Plan) -> None:
         runtime.release(attempt)  # a runner that stands by takes this as its signal
-        self.tend(attempt, False)
+        self.poll(attempt, False)
 
-    def tend(self, attempt: Path, is_ending: bool) -> None:
+    def poll(self, attempt: Path, is_ending: bool) -> None:
         """From a home that several machines share, another machine's runner looks dead while it lives."""
-        host, self.blind = socket.gethostname(), Text()
+        host, self.unreachable = socket.gethostname(), Text()
         if self._is_home_shared and (attempt / layout.LAUNCH).exists():
-            host = json.loads((attempt / layout.LAUNCH).read_bytes()).get("host", host)
+            host = orders.read(Launch, str(attempt), layout.LAUNCH).host or host
         if host == socket.gethostname():
             control.ensure_runner(str(attempt))
         elif time.time() > max(path.stat().st_mtime for path in attempt.iterdir()) + 30:
-            self.blind = Text(
+            self.unreachable = Text(
                 f"it was started on {host}, which has gone silent; run the agent there",
                 f"任务是在 {host} 上启动的，该机器已无响应；请在那里运行 agent",
             )
@@ -48,13 +47,14 @@ class Local(Executor):
         super().stop(attempt)
 
 
-def stand_by(folder: Path, launch: dict[str, Any]) -> None:
+def stand_by(folder: Path, launch: Launch) -> None:
     """Start the runner of an attempt that may come. It holds `launch`'s warm interpreter until then."""
+    stand_down_if_outdated(folder)
     folder.mkdir(exist_ok=True)
     if not control.has_runner(str(folder)):
         runtime.copy(folder)
         compileall.compile_dir(runtime.site_folder(folder), quiet=2)
-        write_private(folder / layout.STANDBY, json.dumps(launch).encode())
+        write_private(folder / layout.STANDBY, wire.encode(launch))
         control.ensure_runner(str(folder))
 
 
@@ -66,3 +66,9 @@ def stand_down(folder: Path) -> None:
         while control.has_runner(str(folder)) and time.monotonic() < deadline:
             time.sleep(0.01)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def stand_down_if_outdated(folder: Path) -> None:
+    """Those that an agent of another release has started would misread our orders."""
+    if not runtime.is_current(folder):
+        stand_down(folder)

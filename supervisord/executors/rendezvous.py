@@ -1,11 +1,12 @@
 """Telling each node's launcher who it is and where to meet. Its runner fills in the blanks."""
 
+import dataclasses
 import os
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 from ...exporters.protocol import arguments
+from ...exporters.protocol.orders import Launch
 from ..model.errors import UserError
 from ..model.plan import TORCH_LAUNCHERS, position_of
 
@@ -37,9 +38,9 @@ def check(command: Sequence[str], nodes: int) -> None:
         raise UserError(f"The command says --nnodes {count}, but the job has {nodes}. Leave --nnodes out.")
 
 
-def fill(command: Sequence[str], nodes: int, port: str | None, seed: str) -> dict[str, Any]:
+def fill(launch: Launch, nodes: int, port: str | None, seed: str) -> Launch:
     """Each attempt gets a port of its own, below the range that the kernel hands out."""
-    words, (kind, own) = list(command), _launcher(command)
+    words, (kind, own) = list(launch.command), _launcher(launch.command)
     given = _given(words[own])
     port = given.get("master_port") or given.get("main_process_port") or port
     # torchrun reads PET_ variables for the flags that it is not given, inside a wrapper too.
@@ -51,6 +52,5 @@ def fill(command: Sequence[str], nodes: int, port: str | None, seed: str) -> dic
         words[own] = arguments.merge(words[own], [f"--{flag}={{{blank}}}" for flag, blank in flags.items()], front=True)
     elif not kind and nodes > 1 and os.path.basename(words[0]).startswith("python"):
         env |= {"RANK": "{node_rank}", "WORLD_SIZE": "{nnodes}"}
-    is_number = bool(port and port.isdecimal())
-    blanks = {"nnodes": nodes, "master_port": port if is_number else 20000 + zlib.crc32(seed.encode()) % 9000}
-    return {"command": words, "node_env": env, "blanks": blanks}
+    chosen = port if port and port.isdecimal() else 20000 + zlib.crc32(seed.encode()) % 9000
+    return dataclasses.replace(launch, command=words, node_env=env, blanks={"nnodes": nodes, "master_port": chosen})

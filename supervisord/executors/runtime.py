@@ -3,14 +3,14 @@
 import functools
 import importlib.util
 import io
-import json
 import shutil
 import zipfile
+import zlib
 from pathlib import Path
-from typing import Any
 
 from ...exporters.probe import startup
-from ...exporters.protocol import layout
+from ...exporters.protocol import layout, wire
+from ...exporters.protocol.orders import ArgumentEdits, Launch, ProbeSettings
 from ..home.paths import write_private
 from ..runner import control
 
@@ -22,7 +22,7 @@ BUNDLED = (
     "supervisord/checkpoints/*.py",
     "supervisord/runner/*.py",
     "supervisord/executors/ssh/remote.py",
-    "supervisord/observe/saved_files.py",
+    "supervisord/model/checkpoint.py",
 )
 _PACKAGE = Path(__file__).parents[2]
 # Where the attempt's copy of each folder goes. Relative imports hold, and no path has our name for `pkill` to find.
@@ -32,6 +32,7 @@ _COPIES = {
     "site/_trainmedic_probe/probe": "exporters/probe",
     "site/_trainmedic_probe/protocol": "exporters/protocol",
 }
+_DIGEST = "digest"
 _RUNNER_MAIN = "from .supervisord.runner.main import main\n\nmain()\n"
 
 
@@ -67,19 +68,32 @@ def copy(folder: Path) -> None:
                 (runtime / package / "__init__.py").touch()
     (runtime / "runner" / "__main__.py").write_text(_RUNNER_MAIN)
     (site / "_trainmedic_probe" / "probe" / "sitecustomize.py").rename(site / "sitecustomize.py")
+    (runtime / _DIGEST).write_text(_digest())
 
 
-def prepare(folder: Path, launch: dict[str, Any], settings: dict[str, Any], edits: dict[str, Any]) -> None:
+@functools.cache
+def _digest() -> str:
+    paths = sorted(path for source in set(_COPIES.values()) for path in (_PACKAGE / source).rglob("*.py"))
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in paths)):x}"
+
+
+def is_current(folder: Path) -> bool:
+    """Whether its copy is of our own code."""
+    path = folder / "runtime" / _DIGEST
+    return path.exists() and path.read_text() == _digest()
+
+
+def prepare(folder: Path, launch: Launch, settings: ProbeSettings, edits: ArgumentEdits) -> None:
     site = site_folder(folder)
     if not ((folder / layout.STANDBY).exists() and control.has_runner(str(folder))):
         copy(folder)
-    if "node_env" in launch:
+    if launch.node_env is not None:
         (folder / layout.BUNDLE).write_bytes(bundle())
     (folder / layout.ORDERS).write_text("")
-    write_private(site / startup.SETTINGS, json.dumps(settings).encode())
+    write_private(site / startup.SETTINGS, wire.encode(settings))
     if edits:
-        write_private(site / startup.ARGUMENT_EDITS, json.dumps(edits).encode())
-    write_private(folder / READY, json.dumps(launch).encode())
+        write_private(site / startup.ARGUMENT_EDITS, wire.encode(edits))
+    write_private(folder / READY, wire.encode(launch))
 
 
 def release(folder: Path) -> None:

@@ -125,12 +125,16 @@ class Outcome:
     kept: dict[str, str] = field(default_factory=dict)  # a file that it replaced -> where the old content is
 
     @property
+    def is_failure(self) -> bool:
+        return self.category not in (None, Cause.SUCCESS)
+
+    @property
     def faulty_device(self) -> str | None:
         used = set(self.devices.values())
         return (self.rank is not None and self.devices.get(self.rank)) or (used.pop() if len(used) == 1 else None)
 
 
-class Past(NamedTuple):
+class PastAttempt(NamedTuple):
     plan: Plan
     outcome: Outcome
     checkpoints: Sequence[Checkpoint]  # that it wrote

@@ -1,6 +1,7 @@
 """What a user asks for when they submit a job."""
 
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from .rule import Policy
 
@@ -45,6 +46,13 @@ class JobSpec:
     @property
     def runners(self) -> int:
         return 1 if self.script else len(self.hosts) or self.nodes or 1
+
+
+class ResumeOptions(TypedDict, total=False):
+    """Those of a job's options that a restart by hand may replace."""
+
+    resume_with: str
+    resumes_itself: bool
 
 
 @dataclass(frozen=True)

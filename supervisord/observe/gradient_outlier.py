@@ -1,6 +1,7 @@
 """The rank whose own gradient is unlike the others'."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from .observation import Observation

@@ -110,6 +110,17 @@ class Observation:
     def world_size(self) -> int:
         return max([len(self.ranks), *(rank.hello.world_size for rank in list(self.ranks.values()))])
 
+    def is_current(self, run: str | None) -> bool:
+        """Whether the ranks' newest steps are that run's."""
+        return run is None or any(rank.last.run == run for rank in self.stepping)
+
+    @property
+    def newest_saved_path(self) -> str | None:
+        match self.files[-1] if self.files else None:
+            case Saving(path=path) | Saved(path=path) | Renamed(new=path):
+                return path
+        return None
+
     def add(self, record: Record) -> None:
         match record:
             case Step():

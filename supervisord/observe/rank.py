@@ -37,6 +37,10 @@ class Rank:
     def host(self) -> str:
         return self.hello.host
 
+    @property
+    def has_greeted(self) -> bool:
+        return self.hello.rank is not None
+
     def for_next_run(self, time: float) -> "Rank":
         """The same process, with none of the last model's history."""
         return Rank(self.number, self.pid, time, self.hello, self.device, self.exit, times=self.times)

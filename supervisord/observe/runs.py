@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from ...exporters.protocol.records import FileWritten, ResumeChecked, RunEnded, RunResumed, RunSeen, Step
-from ...exporters.protocol.runs import Proof, program_of
+from ...exporters.protocol.runs import Proof, position_of, program_of
 from ..model.run import Point, Run, RunState
 from .shell_scripts import Command
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...exporters.protocol.checkpoints import FileKind
 from ...exporters.protocol.records import FileRecord, Removed, Renamed, Saved, Saving
 from ...exporters.protocol.runs import Save
-from ..model.checkpoint import Checkpoint, CheckpointHealth, File, FileRole, is_under
+from ..model.checkpoint import KINDS, Checkpoint, CheckpointHealth, File, FileRole, is_under
 
 
 class _SavedFile(NamedTuple):

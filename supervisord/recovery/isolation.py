@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...exporters.protocol.checkpoints import Framework
+from ..model.decision import Change
 from ..model.plan import Plan
 from ..model.run import Run, RunState
 from ..text.formats import Text

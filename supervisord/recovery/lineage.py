@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...exporters.protocol.runs import program_of
+from ..model.attempt import PastAttempt
 from ..model.checkpoint import Checkpoint
 from ..model.run import Run, RunState, stages
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...exporters.protocol.checkpoints import FileKind
+from ..model.attempt import PastAttempt
 from ..model.cause import Cause
 from ..model.checkpoint import CheckpointHealth
 from ..model.decision import Decision
@@ -18,6 +19,7 @@ from .rules import STOPS
 from .situation import CannotError, Situation
 
 FINISHED = Text("The job finished.", "任务已完成。")
+CANCELLED = Text("Cancelled on request.", "已按要求取消。")
 _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...exporters.protocol.arguments import merge
 from ...exporters.protocol.records import Adjustment
 from ..model.cause import Cause
+from ..model.decision import Change
 from ..model.plan import Plan, reaches_script
 from ..model.verdict import MemoryPressure
 from ..observe import knobs

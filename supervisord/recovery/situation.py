@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..model.attempt import PastAttempt
 from ..model.checkpoint import Checkpoint
 from ..model.job import JobSpec
 from ..model.rule import Rule

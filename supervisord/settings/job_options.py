@@ -1,4 +1,4 @@
-"""What a user asks for when they submit a job."""
+"""From a job's options to its specification. The options' types are argparse's, or `job_file` has checked them."""
 
 import datetime
 import math
@@ -10,59 +10,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..model.errors import UserError, suggestion
-from ..model.job import JobSpec, Shell
-from ..recovery import rules
+from ..model.job import JobSpec
 from ..text.formats import printable
 from . import schedule
 from .toml_file import Table
 
 PLACEHOLDERS = ("checkpoint", "checkpoint_dir", "checkpoint_name", "step")
 MOST_NODES = 4096
-KNOB_ROLES = ("micro_batch", "accumulation", "lr")
-OPTIONS: dict[str, type | tuple[type, ...]] = {
-    "command": (str, list),
-    "name": str,
-    "owner": str,
-    "cwd": str,
-    "env": (dict, list),
-    "resume_with": str,
-    "resumes_itself": bool,
-    "checkpoints": str,
-    "keep_checkpoints": bool,
-    "max_restarts": int,
-    "hang_timeout": (float, str),
-    "allow_batch_change": bool,
-    "alert_only": bool,
-    "standby": bool,
-    "gpus": int,
-    "priority": int,
-    "at": (str, datetime.datetime, datetime.time),
-    "cron": str,
-    "timezone": str,
-    "after": (str, int),
-    "slurm": bool,
-    "nodes": int,
-    "partition": str,
-    "time": (str, int),
-    "gres": str,
-    "account": str,
-    "sbatch": (str, list),
-    "script": str,
-    "hosts": (str, list),
-    "policy": dict,
-    "knobs": dict,
-}
-SHELL_NEEDS = ("env", "umask", "limits", "cpus")
-SHELL: dict[str, type | tuple[type, ...]] = {"env": dict, "umask": int, "limits": dict, "stdin": str}
-SHELL |= dict.fromkeys(("cpus", "given", "terminal"), list)
-
-
-def shell_from(values: dict[str, Any]) -> Shell:
-    table = Table({key: value for key, value in values.items() if value is not None}, "", [])
-    table.check(SHELL)
-    if set(SHELL_NEEDS) - set(table.values) or not all(isinstance(value, str) for value in values["env"].values()):
-        raise UserError(f"The shell must have {', '.join(SHELL_NEEDS)}, and its variables must be texts.")
-    return Shell(**table.values)
 
 
 def find_program(spec: JobSpec, env: Mapping[str, str]) -> str | None:
@@ -112,7 +66,6 @@ def env_of(table: Table) -> dict[str, str]:
 
 
 def from_table(table: Table) -> JobSpec:
-    table.check(OPTIONS)
     values = {key: value for key, value in table.values.items() if key != "env"}
     values["cwd"] = os.path.expanduser(values.get("cwd", ""))
     if not os.path.isabs(values["cwd"]):
@@ -136,8 +89,6 @@ def from_table(table: Table) -> JobSpec:
     if "checkpoints" in values:
         pattern = os.path.join(values["cwd"], os.path.expanduser(values["checkpoints"]))
         values["checkpoints"] = os.path.realpath(pattern)
-    table.table("knobs").check(dict.fromkeys(KNOB_ROLES, str))
-    rules.check(table.table("policy"))
     return JobSpec(**{**values, **_when(table), **_where(table)})
 
 
@@ -156,11 +107,11 @@ def _when(table: Table) -> dict[str, Any]:
 
 def _where(table: Table) -> dict[str, Any]:
     values, nodes = table.values, table.values.get("nodes", 0)
-    hosts = [host for word in table.words("hosts") for host in word.replace(",", " ").split()]
+    hosts = [host for word in values.get("hosts", ()) for host in word.replace(",", " ").split()]
     for key, most in (("gpus", 1024), ("nodes", MOST_NODES)):
         if not 0 <= values.get(key, 0) <= most:
             table.fail(key, f"{key} must be between 1 and {most}.")
-    for text in (extra := [text for text in table.words("sbatch") if text]):
+    for text in (extra := [text for text in values.get("sbatch", ()) if text]):
         _split(table, "sbatch", text)
     for key in ("partition", "time", "gres", "account", "sbatch", "script"):
         if values.get(key) and not values.get("slurm"):

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload, undefer
+from sqlalchemy.orm.interfaces import ORMOption
 
 from ..model.errors import NotFoundError, UserError, suggestion
 from ..text.formats import printable
-from .tables import Fact, Job
+from .tables import Attempt, Fact, Job
 
 LAST_ID = "last job id"
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -103,6 +104,12 @@ class Database:
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
 
+    def load(self, reference: str | int, brief: bool = False) -> Job:
+        """With its attempts and findings, to be read outside a transaction. `brief` leaves out what is large."""
+        large = () if brief else (undefer(Attempt.checkpoints), undefer(Attempt.ranks))
+        with self.transaction() as session:
+            return find_job(session, reference, selectinload(Job.attempts).options(*large), selectinload(Job.findings))
+
 
 def next_id(session: Session) -> int:
     """Never one that a job has had, even if that job was removed."""
@@ -112,11 +119,11 @@ def next_id(session: Session) -> int:
     return number
 
 
-def find_job(session: Session, reference: str | int) -> Job:
+def find_job(session: Session, reference: str | int, *options: ORMOption) -> Job:
     """By id, or the newest of that name."""
     text = printable(str(reference))
     is_id = text.isascii() and text.isdecimal() and len(text) < 10
-    query = sqlalchemy.select(Job).where(Job.id == int(text) if is_id else Job.name == text)
+    query = sqlalchemy.select(Job).where(Job.id == int(text) if is_id else Job.name == text).options(*options)
     if job := session.scalars(query.order_by(Job.id.desc()).limit(1)).first():
         return job
     names = session.scalars(sqlalchemy.select(Job.name).order_by(Job.id.desc()).limit(200)).all()

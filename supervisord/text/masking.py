@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
+T = TypeVar("T")
 MASK = "***"
 # `token` alone: --max-tokens, --tokenizer and --pad-token hold no secret.
 _NAME = (
@@ -70,10 +71,13 @@ class Secrets:
             end = max(end, stop)
         return "".join(pieces) + text[max(end, 0) :]
 
-    def mask_within(self, value: Any) -> Any:
+    def mask_within(self, value: T) -> T:
         """Every text in a JSON value."""
+        return cast(T, self._masked(value)) if self._parts else value
+
+    def _masked(self, value: object) -> object:
         if isinstance(value, dict):
-            return {key: self.mask_within(item) for key, item in value.items()}
+            return {key: self._masked(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.mask_within(item) for item in value]
-        return self.mask(value) if isinstance(value, str) else value
+            return [self._masked(item) for item in value]
+        return self.mask(value) if type(value) is str else value  # an enum's member is our own word

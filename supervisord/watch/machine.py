@@ -88,3 +88,13 @@ def _crowding(ranks: Mapping[int | None, int], devices: Sequence[Device]) -> Fin
     return Finding(
         "crowding", FindingKind.GPU_CROWDING, summary, ranks[strays[0]] if len(strays) == 1 else None, alerts=True
     )
+
+
+def of_unreachable(why: Text, job_id: int) -> Finding:
+    summary = Text(
+        f"Out of sight: {why.en}. Nothing is restarted until it answers, as it may still be training. "
+        f"If it is gone for good: trainmedic cancel --force {job_id}",
+        f"失去联系：{why.zh}。它可能仍在训练，恢复联系之前不会重启。"
+        f"如确认它不会恢复：trainmedic cancel --force {job_id}",
+    )
+    return Finding("blind", FindingKind.HOST_UNREACHABLE, summary, alerts=True)

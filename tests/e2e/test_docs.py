@@ -8,7 +8,7 @@ import pytest
 
 from support.harness import BIN, PATIENCE, ROOT, free_port
 from support.servers import Slurm, Sshd
-from trainmedic.supervisord.settings import config
+from trainmedic.supervisord.settings import config, config_loader
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -40,7 +40,7 @@ def test_the_examples_work(page, medic, gpus, chat):
         for kind, text in blocks(page):
             if kind == "toml":
                 (medic.work / "example.toml").write_text(text)
-                assert config.load(medic.work / "example.toml") != config.Config()
+                assert config_loader.load(medic.work / "example.toml") != config.Config()
                 continue
             text = re.sub(r"https://[^\s']+", chat.url("webhook"), text)
             command = ["bash", "-ec", text] if kind == "sh" else [BIN / "python", "-c", text]

@@ -126,7 +126,7 @@ def test_digests_lose_no_job_on_any_service(chat, events, name):
 
 
 def test_the_pace_stays_within_twenty_a_minute():
-    pace, now, sent = rate_limit.Pace(), 1000.0, []
+    pace, now, sent = rate_limit.TokenBucket(), 1000.0, []
     while now < 1300:
         now += pace.wait(now)
         pace.spend(now, 1)

@@ -9,7 +9,7 @@ import types
 import pytest
 
 from trainmedic.exporters.protocol.checkpoints import FileKind
-from trainmedic.supervisord.agent.attempts.move_journal import Journal, Purpose
+from trainmedic.supervisord.agent.attempts.move_journal import MoveJournal, Purpose
 from trainmedic.supervisord.checkpoints import backups, custody, inspect, rollback
 from trainmedic.supervisord.home.paths import Home
 from trainmedic.supervisord.model.checkpoint import Checkpoint, CheckpointHealth, File
@@ -40,7 +40,7 @@ class Disk:
 
     def journal(self):
         job = types.SimpleNamespace(id=1, attempts=[], spec={"cwd": str(self.work)})
-        return Journal(self.home, job, types.SimpleNamespace(disks=lambda: [lambda call, *args: call(*args)]))
+        return MoveJournal(self.home, job, types.SimpleNamespace(disks=lambda: [lambda call, *args: call(*args)]))
 
     def roll_back(self, step, *opened):
         chosen = next((c for c in self.line if c.step == step), None)

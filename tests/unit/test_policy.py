@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trainmedic.exporters.protocol.checkpoints import FileKind
 from trainmedic.supervisord.model import lifecycle
-from trainmedic.supervisord.model.attempt import Outcome
+from trainmedic.supervisord.model.attempt import Outcome, PastAttempt
 from trainmedic.supervisord.model.checkpoint import Checkpoint, CheckpointHealth, File
 from trainmedic.supervisord.model.errors import UserError
 from trainmedic.supervisord.model.job import JobSpec

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from support.harness import ROOT
 from trainmedic.supervisord.model.errors import UserError
-from trainmedic.supervisord.settings import config, job_options, toml_file
+from trainmedic.supervisord.settings import config_loader, job_options, toml_file
 from trainmedic.supervisord.settings.schedule import parse_duration
 from trainmedic.supervisord.text.masking import mask, mask_command
 
@@ -34,7 +34,7 @@ SLACK = '[[alerts]]\ntype = "slack"\nurl = "https://example.com/secret"\n'
 def test_a_bad_configuration_names_the_line_and_no_secret(tmp_path, text, said):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(UserError) as caught:
-        config.load(tmp_path / "config.toml")
+        config_loader.load(tmp_path / "config.toml")
     assert said in str(caught.value)
     assert "secret" not in str(caught.value)
 
@@ -42,7 +42,7 @@ def test_a_bad_configuration_names_the_line_and_no_secret(tmp_path, text, said):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
 def test_a_configuration_as_editors_save_it(tmp_path, encoding):
     (tmp_path / "config.toml").write_bytes(("# 告警\n" + SLACK * 2).replace("\n", "\r\n").encode(encoding))
-    assert [channel.name for channel in config.load(tmp_path / "config.toml").channels] == ["slack", "slack-2"]
+    assert [channel.name for channel in config_loader.load(tmp_path / "config.toml").channels] == ["slack", "slack-2"]
 
 
 KEYS = ["metrics", "listen", "alerts", "type", "url", "policy", "default", "action", "signatures", "phrases", "slack"]
@@ -64,7 +64,7 @@ def test_any_file_is_taken_or_refused_with_its_line(tmp_path_factory, table):
     job = toml_file.load(path)
     job.values = {"command": "true", **job.values, "cwd": "/"}
     refusals = []
-    for read in (lambda: config.load(path), lambda: job_options.from_table(job)):
+    for read in (lambda: config_loader.load(path), lambda: job_options.from_table(job)):
         try:
             read()
         except UserError as error:
@@ -73,7 +73,7 @@ def test_any_file_is_taken_or_refused_with_its_line(tmp_path_factory, table):
 
 
 def test_the_examples_are_valid():
-    assert config.load(ROOT / "examples/config.toml").channels
+    assert config_loader.load(ROOT / "examples/config.toml").channels
     assert job_options.from_table(toml_file.load(ROOT / "examples/job.toml")).resume_with
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from trainmedic.exporters.probe.runs import sweeps
-from trainmedic.supervisord.checkpoints import inspect
+from trainmedic.supervisord.checkpoints import command_files
 from trainmedic.supervisord.observe.shell_scripts import Command
 
 TRAIN = """
@@ -119,4 +119,4 @@ def test_scripts_are_followed_to_the_training(tmp_path, words, files, repeats):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text.replace("{tmp}", str(tmp_path)))
-    assert Command(words, inspect.scripts(words, str(tmp_path))).repeats("train.py") == repeats
+    assert Command(words, command_files.scripts(words, str(tmp_path))).repeats("train.py") == repeats

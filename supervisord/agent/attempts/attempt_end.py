@@ -1,192 +1,142 @@
-"""When an attempt has ended: its verdict and the decision, and recording both with what follows from them."""
+"""When an attempt has ended: the decision, and recording it with the verdict and all that follows from them."""
 
 import contextlib
 import dataclasses
-import json
-import logging
-import math
-import time
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
-from ....alerts.message import Point
 from ....exporters.protocol.devices import Device
 from ....exporters.protocol.runs import Proof
 from ...checkpoints import inspect
-from ...diagnosis import attempt as attempt_diagnosis
-from ...diagnosis import catalog, failed_resume
 from ...executors.base import UnreachableError
-from ...model import lifecycle
+from ...model import rendered
+from ...model.attempt import Ending, Outcome, PastAttempt, Stop, StopReason
 from ...model.cause import Cause
 from ...model.checkpoint import Checkpoint, CheckpointHealth
 from ...model.decision import Decision
 from ...model.finding import Finding
-from ...model.verdict import Diagnosis, Source
+from ...model.lifecycle import Event
+from ...model.plan import Plan
+from ...model.rule import Action
+from ...model.verdict import Diagnosis
 from ...observe import divergence, saved_files
-from ...observe.observation import Observation
 from ...recovery import policy
-from ...recovery.situation import CannotError
-from ...store.tables import Attempt, Job
+from ...recovery.situation import CannotError, Situation
+from ...store import transitions
+from ...store.tables import CurvePoint, Job
 from ...text.formats import LANGUAGES, Text
-from ...watch import caveats, stops
+from ...watch import caveats
 from ..context import Context
 from ..notify import messages
 from ..queue import inventory
-from . import history, read_situation
-from .move_journal import Journal
-from .observer import Following
+from . import launch, read_situation, verdict
+from .move_journal import MoveJournal
+from .observer import Observer
 
 
-class Conclusion(NamedTuple):
+class AttemptEnd(NamedTuple):
     diagnosis: Diagnosis | None  # None: it was stopped on request, so there is no cause to name
     decision: Decision
     past: PastAttempt
-    event: str  # for the lifecycle
-    curves: Mapping[str | None, Sequence[Point]]  # by run
+    event: Event
     findings: Sequence[Finding] = ()
 
 
-def reach(
-    context: Context, job: Job, following: Following, ending: dict[str, Any], devices: Sequence[Device]
-) -> Conclusion:
-    following.read()
-    wish = following.stop or {}
-    diagnosis = _diagnose(context, following, ending)
-    diagnosis = diagnosis and (diagnosis if following.spec.is_local else _with_host(diagnosis, following, ending))
-    category, outcome = diagnosis.category if diagnosis else None, following.outcome(ending["time"])
-    if diagnosis:
-        blame = {"rank": diagnosis.rank, "host": diagnosis.host, "facts": diagnosis.facts}
-        outcome = dataclasses.replace(outcome, category=category, **blame)  # type: ignore[arg-type]
-    outcome = dataclasses.replace(outcome, kept=_settle_backups(context, job, following))
-    if ending["code"] == 0 and len(outcome.runs) == 1:  # its program did not go on to another after all
-        outcome = dataclasses.replace(outcome, runs=[dataclasses.replace(outcome.runs[0], is_trial=False)])
+def decide(
+    context: Context, job: Job, observer: Observer, stop: Stop | None, ending: Ending, devices: Sequence[Device]
+) -> AttemptEnd:
+    attempt, reason = observer.attempt, stop.reason if stop else None
+    diagnosis = verdict.reach(observer, stop, ending, context.config.signatures)
+    outcome = _outcome(observer, ending, diagnosis, _settle_backups(context, job, observer))
     findings = [caveats.of_kept(outcome.kept)] if outcome.kept else []
-    is_cancelled, curves = wish.get("reason") == stops.CANCEL and category != Cause.SUCCESS, following.seen.curves()
-    past = PastAttempt(
-        following.plan, outcome, following.checkpoints() if is_cancelled else _checkpoints(following, category)
-    )
-    if is_cancelled or category == Cause.SUCCESS:
-        said = Text("Cancelled on request.", "已按要求取消。") if is_cancelled else policy.FINISHED
-        if wish.get("reason") != stops.RESTART:
-            if not is_cancelled:
-                unproven = caveats.of_resume(following.plan, following.proof, outcome.runs, has_ended=True)
-                findings = [*caveats.at_the_end(outcome.runs, past.checkpoints), *filter(None, [unproven]), *findings]
-            decision = Decision(STOP, said, caveats=tuple(finding.summary for finding in findings))
-            return Conclusion(diagnosis, decision, past, "cancel" if is_cancelled else "succeed", curves, findings)
-    earlier = history.past(job)
-    if not following.spec.is_local:
-        devices = next(iter(following.devices_by_host.values()), ())
-    if category == Cause.CHECKPOINT_CORRUPT:
-        earlier = [p._replace(checkpoints=_mark_corrupt(p.checkpoints, following.plan.checkpoint)) for p in earlier]
-    situation = read_situation.situation(context, job, following.executor, [*earlier, past], devices)
-    if wish.get("reason") != stops.RESTART:
-        decision = policy.decide(situation)
-    else:
-        try:
-            decision = policy.by_hand(situation, wish["lr_scale"], wish["from_scratch"])
-        except CannotError as error:
-            decision = Decision(STOP, error.reason, gave_up=True)
-    event = "restart" if decision.action == RESTART else "succeed" if category == Cause.SUCCESS else "fail"
-    return Conclusion(diagnosis, decision, past, event, curves, findings)
+    has_succeeded = outcome.category == Cause.SUCCESS
+    if reason == StopReason.CANCEL and not has_succeeded:
+        past = PastAttempt(attempt.plan, outcome, observer.checkpoints())
+        return AttemptEnd(diagnosis, _stop(policy.CANCELLED, findings), past, Event.CANCEL, findings)
+    past = PastAttempt(attempt.plan, outcome, _checkpoints(observer, outcome.category, stop))
+    if has_succeeded and reason != StopReason.RESTART:
+        unproven = caveats.of_resume(attempt.plan, observer.proof, outcome.runs, has_ended=True)
+        findings = [*caveats.at_the_end(outcome.runs, past.checkpoints), *filter(None, [unproven]), *findings]
+        return AttemptEnd(diagnosis, _stop(policy.FINISHED, findings), past, Event.SUCCEED, findings)
+    earlier = job.past
+    if outcome.category == Cause.CHECKPOINT_CORRUPT:
+        earlier = [each._replace(checkpoints=_mark_corrupt(each.checkpoints, attempt.plan)) for each in earlier]
+    if not attempt.spec.is_local:
+        devices = next(iter(observer.devices_by_host.values()), ())
+    decision = _decision(read_situation.situation(context, job, attempt.executor, [*earlier, past], devices), stop)
+    event = Event.RESTART if decision.action == Action.RESTART else Event.SUCCEED if has_succeeded else Event.FAIL
+    return AttemptEnd(diagnosis, decision, past, event, findings)
 
 
-def _settle_backups(context: Context, job: Job, following: Following) -> dict[str, str]:
-    journal = Journal(context.home, job, following.executor)
+def _stop(reason: Text, findings: Sequence[Finding]) -> Decision:
+    return Decision(Action.STOP, reason, caveats=tuple(finding.summary for finding in findings))
+
+
+def _decision(situation: Situation, stop: Stop | None) -> Decision:
+    if not stop or stop.reason != StopReason.RESTART:
+        return policy.decide(situation)
+    try:
+        return policy.by_hand(situation, stop.lr_scale, stop.from_scratch)
+    except CannotError as error:
+        return Decision(Action.STOP, error.reason, gave_up=True)
+
+
+def _outcome(observer: Observer, ending: Ending, found: Diagnosis | None, kept: dict[str, str]) -> Outcome:
+    outcome = dataclasses.replace(observer.outcome(ending.time), kept=kept)
+    if found:
+        outcome = dataclasses.replace(
+            outcome, category=found.category, rank=found.rank, host=found.host, facts=found.facts
+        )
+    if ending.exit.code == 0 and len(outcome.runs) == 1:  # its program did not go on to another after all
+        outcome = dataclasses.replace(outcome, runs=[dataclasses.replace(outcome.runs[0], is_trial=False)])
+    return outcome
+
+
+def _settle_backups(context: Context, job: Job, observer: Observer) -> dict[str, str]:
+    moves, number = MoveJournal(context.home, job, observer.attempt.executor), observer.attempt.number
     with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
-        if following.proof == Proof.PROVEN:
-            journal.release(following.number)
-        return journal.settle(following.number)
+        if observer.proof == Proof.PROVEN:
+            moves.release(number)
+        return moves.settle(number)
     return {}
 
 
-def _diagnose(context: Context, following: Following, ending: dict[str, Any]) -> Diagnosis | None:
-    seen, extra, checkpoint = following.seen, context.config.signatures, following.plan.checkpoint
-    stop = following.stop or stops.refusal_of(seen, checkpoint) or {}
-    is_wish = stop.get("reason") in (stops.CANCEL, stops.RESTART)
-    if stop and stop["reason"] not in (stops.PEER, stops.NO_START) and (ending.get("stopped") or not is_wish):
-        return stops.diagnosis_of(stop, seen)
-    if len(following.nodes.spools) > 1:  # each node's records arrive in an order of their own
-        ours = stop.get("time", math.inf)
-        seen.exits = sorted((exit for exit in seen.exits if exit["time"] < ours), key=lambda exit: exit["time"])
-    try:
-        logs = following.nodes.logs(catalog.needles((*extra, *catalog.built_in())), stop.get("printed", {}))
-        found = attempt_diagnosis.diagnose(logs, ending, seen, extra)
-        error = next((exit["error"] for exit in seen.exits if exit.get("while_loading") and "error" in exit), None)
-        if error and checkpoint and found.category in (Cause.USER_ERROR, Cause.UNKNOWN):
-            return failed_resume.of_failed_load(found, error, checkpoint.path)
-        return found
-    except Exception:  # a log that trips the parser must not leave the job undecided for ever
-        logging.getLogger(__name__).exception("job %s: falling back to the exit status", following.job_id)
-        return attempt_diagnosis.diagnose([Source("output", [])], ending, Observation())
-
-
-def _with_host(diagnosis: Diagnosis, following: Following, ending: dict[str, Any]) -> Diagnosis:
-    """By the name that Slurm or ssh knows, which a log may not use."""
-    rank = following.seen.ranks.get(-1 if diagnosis.rank is None else diagnosis.rank)
-    known = {spool.host for spool in following.nodes.spools}
-    if following.spec.script:  # its one runner speaks for all of its nodes
-        hosts = known | {other.hello["host"] for other in following.seen.ranks.values() if other.hello}
-        named = next((host for host in hosts if host in (diagnosis.host, (diagnosis.host or "").split(".")[0])), None)
-        return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or named)
-    cited = [diagnosis.host, *(evidence.file for evidence in diagnosis.evidence[:1])]
-    is_ours = diagnosis.category not in (Cause.SUCCESS, Cause.PREEMPTED, Cause.TERMINATED, Cause.DIVERGENCE)
-    guess = next((host for host in cited if host in known), ending["host"] if is_ours and ending["code"] else None)
-    return dataclasses.replace(diagnosis, host=(rank and rank.hello.get("host")) or guess or None)
-
-
-def _checkpoints(following: Following, category: str | None) -> list[Checkpoint]:
-    found, on_disk = following.checkpoints(), following.executor.on_disk
-    if following.spec.checkpoints and not following.refusal:
-        path = following.folder / history.MATCHES_FILE
-        before = json.loads(path.read_bytes()) if path.exists() else {}
-        found += on_disk(inspect.by_glob, following.spec.checkpoints, following.number, before, found)
+def _checkpoints(observer: Observer, category: Cause | None, stop: Stop | None) -> list[Checkpoint]:
+    attempt, seen, found = observer.attempt, observer.seen, observer.checkpoints()
+    on_disk, has_run = attempt.executor.on_disk, not stop or stop.error is None
+    if attempt.spec.checkpoints and has_run:
+        before = launch.matches_before(attempt.folder)
+        found += on_disk(inspect.by_glob, attempt.spec.checkpoints, attempt.number, before, found)
         found.sort(key=lambda checkpoint: checkpoint.time)
-    found, seen = on_disk(inspect.mark_torn, found), following.seen
+    found = on_disk(inspect.mark_torn, found)
     if category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
         marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen))
-        return [new if following.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
+        return [new if seen.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
     return found
 
 
-def _mark_corrupt(checkpoints: Sequence[Checkpoint], unreadable: Checkpoint | None) -> list[Checkpoint]:
-    return [dataclasses.replace(c, health=CheckpointHealth.CORRUPT) if c == unreadable else c for c in checkpoints]
+def _mark_corrupt(checkpoints: Sequence[Checkpoint], failed: Plan) -> list[Checkpoint]:
+    return [
+        dataclasses.replace(each, health=CheckpointHealth.CORRUPT) if each == failed.checkpoint else each
+        for each in checkpoints
+    ]
 
 
-def record(context: Context, session: Session, job: Job, ending: dict[str, Any], reached: Conclusion) -> None:
+def record(context: Context, session: Session, job: Job, observer: Observer, ending: Ending, end: AttemptEnd) -> None:
     """Verdict, decision, next attempt and alerts: all in the caller's one transaction."""
-    attempt, diagnosis = job.attempts[-1], reached.diagnosis
-    attempt.ended, attempt.exit_code = ending["time"], ending["code"]
-    attempt.outcome = dataclasses.asdict(reached.past.outcome)
-    attempt.checkpoints = [checkpoint.to_json() for checkpoint in reached.past.checkpoints]
-    attempt.diagnosis = {language: diagnosis.to_json(language) for language in LANGUAGES} if diagnosis else None
-    if diagnosis and diagnosis.category == Cause.CHECKPOINT_CORRUPT:
+    row, diagnosis, outcome, curves = job.attempts[-1], end.diagnosis, end.past.outcome, observer.seen.curves()
+    row.ended, row.exit_code = ending.time, ending.exit.code
+    row.outcome, row.checkpoints, row.ranks = outcome, list(end.past.checkpoints), observer.ranks()
+    row.curve = [CurvePoint(*point, run) for run, points in curves.items() for point in points]
+    row.decision = {language: rendered.of_decision(end.decision, language) for language in LANGUAGES}
+    if outcome.category == Cause.CHECKPOINT_CORRUPT:
         for earlier in job.attempts[:-1]:
-            marked = _mark_corrupt(history.checkpoints_of([earlier]), reached.past.plan.checkpoint)
-            earlier.checkpoints = [checkpoint.to_json() for checkpoint in marked]
-    attempt.curve = [(*point, run) for run, points in reached.curves.items() for point in points]
-    outcome, curve = reached.past.outcome, list(reached.curves.values())[-1]
+            earlier.checkpoints = _mark_corrupt(earlier.checkpoints or (), end.past.plan)
     if outcome.category == Cause.GPU_HARDWARE and outcome.faulty_device and not outcome.hosts:
         inventory.set_cordon(session, outcome.faulty_device, f"it failed under job {job.id}")
-    attempt.decision = {language: reached.decision.to_json(language) for language in LANGUAGES}
     if diagnosis:
-        messages.of_ending(context, session, job, diagnosis, reached.decision, outcome, curve)
-    advance(job, reached.event, reached.decision)
-
-
-def advance(job: Job, event: str, decision: Decision | None = None) -> None:
-    had_ended, job.state = job.state in lifecycle.ENDED, lifecycle.after(job.state, event)
-    job.ended = time.time() if job.state in lifecycle.ENDED else None
-    if event != "start":  # an attempt that is still waiting for its turn is replaced or dropped
-        waiting = [attempt for attempt in job.attempts if attempt.started is None]
-        if decision and decision.plan:
-            if not waiting:
-                job.attempts.append(Attempt(number=len(job.attempts) + 1))
-            plan = (
-                dataclasses.replace(decision.plan, gpus=[]) if had_ended else decision.plan
-            )  # others may have them now
-            job.attempts[-1].plan, job.attempts[-1].not_before = plan.to_json(), time.time() + decision.delay
-            job.note = job.cleaned = None
-        elif waiting:
-            job.attempts.remove(waiting[0])
+        row.diagnosis = {language: rendered.of_diagnosis(diagnosis, language) for language in LANGUAGES}
+        messages.of_ending(context, session, job, diagnosis, end.decision, outcome, list(curves.values())[-1])
+    transitions.advance(job, end.event, end.decision)

@@ -1,5 +1,6 @@
 """Turning a plan into what a runner needs."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -7,35 +8,51 @@ import re
 import socket
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ....exporters.devices.selection import variables_for
 from ....exporters.protocol import layout
 from ....exporters.protocol.devices import Device
-from ....exporters.protocol.orders import RunSettings
+from ....exporters.protocol.orders import ArgumentEdits, Launch, ProbeSettings, RunSettings
 from ....exporters.protocol.runs import EVERY_RUN
-from ...checkpoints import inspect, links
-from ...executors import rendezvous, runtime
+from ...checkpoints import command_files, inspect, links
+from ...executors import local, rendezvous, runtime
 from ...executors.base import Executor
 from ...home.paths import Home, write_private
 from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
 from ...model.plan import Copies, Plan, RunPlan, render
+from ...observe.shell_scripts import Command
 from ...recovery import knob_edits, resume
 from ...store.tables import Attempt, Job
-from . import history, restart_files
-from .move_journal import Journal
+from . import restart_files
+from .move_journal import MoveJournal
 
-_GRACE_SECONDS = 15  # between SIGTERM and SIGKILL, for a script that saves when it is told to stop
+_MATCHES_FILE = "matches.json"  # in an attempt's folder
+_SCRIPTS_FILE = "scripts.json"  # in a job's
 _OF_THIS_MACHINE = re.compile(
     r"HOME|USER|LOGNAME|SHELL|HOSTNAME|DISPLAY|TMPDIR|TMUX.*|STY|SSH_.*|XDG_.*|DBUS_.*|SLURM_.*|KRB5CCNAME"
     r"|.*_VISIBLE_DEVICES|RANK|LOCAL_RANK|WORLD_SIZE"
 )
 
 
-def command_of(home: Home, job: Job, attempt: Attempt) -> tuple[list[str], dict[str, Any]]:
-    plan = Plan.from_json(attempt.plan)
-    return render(job.spec["command"], plan, copies(home.attempt(job.id, attempt.number), plan))
+def marker(job: Job, number: int) -> str:
+    return f"{job.key}-{number}"
+
+
+def users_command(home: Home, job: Job) -> Command:
+    """With the scripts that it named when the job began."""
+    path = home.job(job.id) / _SCRIPTS_FILE
+    return Command(job.spec.command, json.loads(path.read_bytes()) if path.exists() else {})
+
+
+def matches_before(folder: Path) -> dict[str, float]:
+    """What --checkpoints matched before that attempt."""
+    path = folder / _MATCHES_FILE
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def command_of(home: Home, job: Job, attempt: Attempt) -> tuple[list[str], ArgumentEdits]:
+    return render(job.spec.command, attempt.plan, copies(home.attempt(job.id, attempt.number), attempt.plan))
 
 
 def copies(folder: Path, plan: Plan) -> Copies:
@@ -48,92 +65,88 @@ def copies(folder: Path, plan: Plan) -> Copies:
 
 def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device]) -> dict[str, str]:
     """Arrange the checkpoints and fill the attempt's folder. Returns what was moved aside, and where to."""
-    attempt, spec = job.attempts[-1], JobSpec(**job.spec)
-    folder, plan = home.attempt(job.id, attempt.number), Plan.from_json(attempt.plan)
+    attempt, spec = job.attempts[-1], job.spec
+    folder, plan = home.attempt(job.id, attempt.number), attempt.plan
+    local.stand_down_if_outdated(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    journal = Journal(home, job, executor)
+    journal = MoveJournal(home, job, executor)
     restart_files.arrange(home, job, executor, journal)
-    if not (scripts := home.job(job.id) / history.SCRIPTS_FILE).exists():
-        write_private(scripts, json.dumps(executor.on_disk(inspect.scripts, spec.command, spec.cwd)).encode())
+    if not (scripts := home.job(job.id) / _SCRIPTS_FILE).exists():
+        write_private(scripts, json.dumps(executor.on_disk(command_files.scripts, spec.command, spec.cwd)).encode())
     edited = copies(folder, plan)
     for each in (plan, *plan.other_runs):
-        documents = executor.on_disk(inspect.documents, list(each.config_edits), spec.cwd)
+        documents = executor.on_disk(command_files.documents, list(each.config_edits), spec.cwd)
         for name, copy in edited[each.run].items():
             if name not in documents:
                 raise UserError(f"{name} can no longer be read.")
             Path(copy).parent.mkdir(exist_ok=True)
             write_private(Path(copy), knob_edits.edit_document(documents[name], each.config_edits[name]).encode())
     if spec.checkpoints:
-        write_private(
-            folder / history.MATCHES_FILE, json.dumps(executor.on_disk(inspect.stamps, spec.checkpoints)).encode()
-        )
+        write_private(folder / _MATCHES_FILE, json.dumps(executor.on_disk(inspect.stamps, spec.checkpoints)).encode())
     command, edits = command_of(home, job, attempt)
-    launch = {**how_to_start(home, job, attempt.number, plan, devices), "command": command}
+    launch = for_command(command, home, job, attempt.number, plan, devices)
     if not spec.is_local:
-        launch |= _on_nodes(launch, spec, plan, executor.shell)
-    held = [*links.folders_of(history.checkpoints_of(job.attempts)), *journal.backup_folders(attempt.number)]
+        launch = _on_nodes(launch, spec, plan, executor.shell)
+    held = [*links.folders_of(job.checkpoints), *journal.backup_folders(attempt.number)]
     inodes = sorted({inode for found in executor.on_every_disk(links.inodes, held) for inode in found})
-    settings = {**_probe_settings(home, job, attempt, spec, plan), "kept_folders": held, "kept_inodes": inodes}
+    settings = dataclasses.replace(_probe_settings(home, job, attempt), kept_folders=held, kept_inodes=inodes)
     runtime.prepare(folder, launch, settings, edits)
     return journal.set_aside(attempt.number)
 
 
-def how_to_start(home: Home, job: Job, number: int, plan: Plan, devices: Sequence[Device]) -> dict[str, Any]:
-    """All that a runner needs but the command."""
-    shell = history.shell_of(home, job.id)
+def for_command(command: list[str], home: Home, job: Job, number: int, plan: Plan, devices: Sequence[Device]) -> Launch:
+    shell = home.shell(job.id)
     limits = dict(shell.limits)
     if plan.open_files:
         limits["RLIMIT_NOFILE"] = [plan.open_files, limits["RLIMIT_NOFILE"][1]]
     path = [str(runtime.site_folder(home.attempt(job.id, number))), *filter(None, [shell.env.get("PYTHONPATH")])]
     # Output goes to a pipe, where Python would hold it back, and lose it when a rank is killed.
     env = {"PYTHONUNBUFFERED": "1", **shell.env, **plan.env, "PYTHONPATH": ":".join(path)}
-    env[layout.MARKER] = f"{job.key}-{number}"
+    env[layout.MARKER] = marker(job, number)
     if plan.gpus:
         env |= variables_for([device for device in devices if device.uuid in plan.gpus])
-    inherited = {"umask": shell.umask, "limits": limits, "cpus": shell.cpus, "terminal": shell.terminal}
-    inherited["stdin"] = shell.stdin
-    where = {"cwd": job.spec["cwd"], "host": socket.gethostname()}
-    return {"env": env, "grace_seconds": _GRACE_SECONDS, **where, **inherited}
+    host = socket.gethostname()
+    return Launch(command, job.spec.cwd, env, shell.umask, limits, shell.cpus, shell.terminal, shell.stdin, host=host)
 
 
-def _on_nodes(launch: dict[str, Any], spec: JobSpec, plan: Plan, shell: Shell) -> dict[str, Any]:
+def _on_nodes(launch: Launch, spec: JobSpec, plan: Plan, shell: Shell) -> Launch:
     """What describes this machine stays here. Slurm passes on the shell's variables and limits by its own rules."""
     ours = {"PYTHONUNBUFFERED", "PYTHONPATH", layout.MARKER, *plan.env, *shell.given}
-    env = {k: v for k, v in launch["env"].items() if k in ours or (spec.hosts and not _OF_THIS_MACHINE.fullmatch(k))}
-    limits = {name: pair for name, pair in launch["limits"].items() if name == "RLIMIT_NOFILE"}
+    env = {k: v for k, v in launch.env.items() if k in ours or (spec.hosts and not _OF_THIS_MACHINE.fullmatch(k))}
+    limits = {name: pair for name, pair in launch.limits.items() if name == "RLIMIT_NOFILE"}
+    launch = dataclasses.replace(
+        launch,
+        env=env,
+        limits=limits if spec.hosts or plan.open_files else {},
+        cpus=None,
+        terminal=None,
+        in_slurm=spec.slurm,
+        is_script=bool(spec.script),
+        node_env={},
+    )
     port = shell.env["MASTER_PORT"] if "MASTER_PORT" in shell.given else None
-    meeting = rendezvous.fill(launch["command"], spec.runners, port, env[layout.MARKER])
-    return {
-        **({"node_env": {}, "blanks": {}} if spec.script else meeting),
-        "env": env,
-        "limits": limits if spec.hosts or plan.open_files else {},
-        "cpus": None,
-        "terminal": None,
-        "in_slurm": spec.slurm,
-        "is_script": bool(spec.script),
-    }
+    return launch if spec.script else rendezvous.fill(launch, spec.runners, port, env[layout.MARKER])
 
 
-def _probe_settings(home: Home, job: Job, attempt: Attempt, spec: JobSpec, plan: Plan) -> dict[str, Any]:
-    past = history.past(job)
-    return {
-        "format": layout.FORMAT,
-        "host": socket.gethostname(),
-        "pipe": str(home.attempt(job.id, attempt.number) / layout.PROBE_PIPE),
-        "cwd": spec.cwd,
-        "job_key": job.key[:12],
-        "attempt": attempt.number,
-        "checkpoints": spec.checkpoints,
-        "keep": str(home.job(job.id) / "kept") if spec.keep_checkpoints else None,
-        "standby": spec.standby,
-        "batch_changed": plan.batch_changed,
-        "max_workers": plan.max_workers,
-        "programs": plan.programs,
-        "loop_variables": history.command_of(home.job(job.id), job).variables,
-        "runs": {each.run or EVERY_RUN: _run_settings(each, plan)._asdict() for each in (plan, *plan.other_runs)},
-        "resume": (order := resume.order_for(plan, past)) and order._asdict(),
-        "finished": resume.finishes(plan, past),
-    }
+def _probe_settings(home: Home, job: Job, attempt: Attempt) -> ProbeSettings:
+    spec, plan, past = job.spec, attempt.plan, job.past
+    return ProbeSettings(
+        host=socket.gethostname(),
+        pipe=str(home.attempt(job.id, attempt.number) / layout.PROBE_PIPE),
+        cwd=spec.cwd,
+        job_key=job.key[:12],
+        attempt=attempt.number,
+        checkpoints=spec.checkpoints,
+        keep=str(home.job(job.id) / "kept") if spec.keep_checkpoints else None,
+        standby=spec.standby,
+        batch_changed=plan.batch_changed,
+        max_workers=plan.max_workers,
+        programs=plan.programs,
+        loop_variables=users_command(home, job).variables,
+        runs={each.run or EVERY_RUN: _run_settings(each, plan) for each in (plan, *plan.other_runs)},
+        resume=resume.order_for(plan, past),
+        finished=resume.finishes(plan, past),
+    )
 
 
 def _run_settings(run: RunPlan, plan: Plan) -> RunSettings:

@@ -1,18 +1,18 @@
 """A job's journal of moves. A batch is on disk before its first file is touched, and is played again after a kill."""
 
-import dataclasses
 import enum
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
+from ....exporters.protocol import wire
 from ...checkpoints import backups, custody
-from ...checkpoints.custody import Move
+from ...checkpoints.custody import Move, MoveAction
 from ...executors.base import Executor
 from ...home.paths import Home, write_private
 from ...store.tables import Job
 
+T = TypeVar("T")
 _FILE = "journal.json"
 
 
@@ -33,19 +33,15 @@ class Batch:
     is_undone: bool = False
 
 
-class Journal:
+class MoveJournal:
     """Used under the job's lock."""
 
     def __init__(self, home: Home, job: Job, executor: Executor) -> None:
         self._path, self._job, self._disks = home.job(job.id) / _FILE, job, executor.disks()
-        rows = json.loads(self._path.read_bytes()) if self._path.exists() else []
-        self._batches = [
-            Batch(**{**row, "purpose": Purpose(row["purpose"]), "moves": [Move(*move) for move in row["moves"]]})
-            for row in rows
-        ]
+        self._batches = wire.decode(list[Batch], self._path.read_bytes()) if self._path.exists() else []
 
     def _store(self) -> None:
-        write_private(self._path, json.dumps([dataclasses.asdict(batch) for batch in self._batches]).encode())
+        write_private(self._path, wire.encode(self._batches))
 
     def _catch_up(self) -> None:
         for batch in self._batches:
@@ -63,7 +59,7 @@ class Journal:
     def _of(self, attempt: int, *purposes: Purpose) -> list[Batch]:
         return [batch for batch in self._batches if batch.attempt == attempt and batch.purpose in purposes]
 
-    def carry_out(self, purpose: Purpose, attempt: int, plan: Callable[[Any], list[Move]], request: Any) -> None:
+    def carry_out(self, purpose: Purpose, attempt: int, plan: Callable[[T], list[Move]], request: T) -> None:
         """One disk after the other, as they may be one and the same."""
         self._catch_up()
         for disk, call in enumerate(self._disks):
@@ -77,17 +73,17 @@ class Journal:
         return {
             move.source: move.target
             for move in moves
-            if move.action in (custody.RENAME, custody.REMOVE_FOLDER) and move.target
+            if move.action in (MoveAction.RENAME, MoveAction.REMOVE_FOLDER) and move.target
         }
 
     def backup_folders(self, attempt: int) -> list[str]:
         moves = (move for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN) for move in batch.moves)
-        return sorted({custody.batch_folder(move.target) for move in moves if move.action == custody.LINK})
+        return sorted({custody.batch_folder(move.target) for move in moves if move.action == MoveAction.LINK})
 
     def release(self, attempt: int) -> None:
         """The resume is proven."""
         for batch in self._of(attempt, Purpose.UNTIL_PROVEN):
-            self._disks[batch.disk](custody.play, [Move(custody.DROP, move.target, "") for move in batch.moves])
+            self._disks[batch.disk](custody.play, [Move(MoveAction.DROP, move.target, "") for move in batch.moves])
 
     def settle(self, attempt: int) -> dict[str, str]:
         """Once it has ended. Returns the files that it replaced, with where their old content is kept."""
@@ -104,12 +100,12 @@ class Journal:
         self._catch_up()
         for attempt in self._job.attempts:  # an earlier version stored only the names
             if attempt.set_aside and not self._of(attempt.number, Purpose.ROLLBACK):
-                moves = [Move(custody.RENAME, old, new) for old, new in attempt.set_aside.items()]
+                moves = [Move(MoveAction.RENAME, old, new) for old, new in attempt.set_aside.items()]
                 self._batches.append(Batch(Purpose.ROLLBACK, attempt.number, 0, moves, is_played=True))
         rollbacks = [batch for batch in self._batches if batch.purpose == Purpose.ROLLBACK and not batch.is_undone]
         for batch in sorted(rollbacks, key=lambda batch: batch.attempt)[::-1]:
             label = f"job-{self._job.id}-undo-{batch.attempt - 1}"
-            moves = self._disks[batch.disk](custody.backwards, batch.moves, self._job.spec["cwd"], label)
+            moves = self._disks[batch.disk](custody.backwards, batch.moves, self._job.spec.cwd, label)
             batch.is_undone = True
             self._play(Batch(Purpose.UNDO, batch.attempt, batch.disk, moves))
             made += moves

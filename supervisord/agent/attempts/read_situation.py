@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from ....exporters.devices.selection import visible_count
 from ....exporters.protocol.checkpoints import FileKind
 from ....exporters.protocol.devices import Device
-from ...checkpoints import inspect
+from ...checkpoints import command_files, inspect
 from ...executors.base import Executor
+from ...model.attempt import PastAttempt
 from ...model.cause import Cause
 from ...model.checkpoint import CheckpointHealth
-from ...model.job import JobSpec
 from ...observe import knobs
 from ...recovery import lineage, resume, rules
 from ...recovery.situation import Machine, Situation
@@ -26,7 +26,7 @@ def situation(
     context: Context, job: Job, executor: Executor, attempts: Sequence[PastAttempt], devices: Sequence[Device]
 ) -> Situation:
     """`devices` are those of the job's machine, or of its first node."""
-    config, spec, last, shell = context.config, JobSpec(**job.spec), attempts[-1], executor.shell
+    config, spec, last, shell = context.config, job.spec, attempts[-1], executor.shell
     spec = dataclasses.replace(spec, alert_only=spec.alert_only or config.alert_only)
     run = lineage.failed(attempts)
     written = lineage.written(attempts, run.id if run else None)
@@ -45,12 +45,12 @@ def situation(
         began = [each.started for past in attempts for each in past.outcome.runs if run and each.id == run.id]
         where = (words, spec.cwd, min(began, default=job.submitted), str(context.home.state), known)
         unseen = executor.on_disk(inspect.unknown_saves, *where)
-    documents = executor.on_disk(inspect.documents, words, spec.cwd)
+    documents = executor.on_disk(command_files.documents, words, spec.cwd)
     found = Situation(
         spec,
         attempts,
         whole,
-        rules.for_cause(last.outcome.category or "", config.policy, spec.policy),
+        rules.for_cause(last.outcome.category, config.policy, spec.policy),
         unseen,
         knobs.collect(
             words, documents, shell.env, last.outcome.options, last.plan.for_run(run.id) if run else last.plan

@@ -6,24 +6,22 @@ import time
 from ...checkpoints import backups, inspect, rollback
 from ...executors.base import Executor
 from ...home.paths import Home
+from ...model.attempt import PastAttempt
 from ...model.cause import Cause
 from ...model.checkpoint import CheckpointHealth
-from ...model.job import JobSpec
-from ...model.plan import Plan
 from ...model.run import RunState
 from ...recovery import lineage
 from ...store.tables import Job
-from . import history
-from .move_journal import Journal, Purpose
+from .move_journal import MoveJournal, Purpose
 
 _NEWEST_HELD = 64
 
 
-def arrange(home: Home, job: Job, executor: Executor, journal: Journal) -> None:
+def arrange(home: Home, job: Job, executor: Executor, journal: MoveJournal) -> None:
     if len(job.attempts) < 2:
         return
-    attempt, spec, past = job.attempts[-1], JobSpec(**job.spec), history.past(job)
-    plan, label = Plan.from_json(attempt.plan), f"job-{job.id}-attempt-{attempt.number - 1}"
+    attempt, spec, past = job.attempts[-1], job.spec, job.past
+    plan, label = attempt.plan, f"job-{job.id}-attempt-{attempt.number - 1}"
     began, ended = job.attempts[0].started or job.submitted, job.attempts[-2].ended or time.time()
     line = lineage.line(past, plan.run)
     opened, run_began = _written_by_run(past[-1], plan.run)

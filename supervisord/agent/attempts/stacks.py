@@ -1,52 +1,43 @@
-"""Taking stacks: by py-spy where it is allowed, and from the probe's pulses everywhere else."""
+"""Taking stacks: by py-spy where it is allowed, and from the probe's heartbeats everywhere else."""
 
 import socket
-from typing import Any
 
 import psutil
 
 from ....exporters import py_spy
-from ....exporters.protocol.records import Record
+from ....exporters.protocol import layout
+from ....exporters.protocol.records import Heartbeat
 from ...observe import stacks
 from ...observe.stacks import RankState
 from ...runner import processes
-from ...watch import stack_summary
-from .observer import Following
+from .observer import Observer
 
 
-def _speaks(rank: stacks.RankStack) -> bool:
-    return bool(rank.frames) and not rank.heartbeat.is_spied
-
-
-def _spied(following: Following, only_silent: bool) -> list[Record]:
-    known, here = stacks.of_ranks(following.seen), socket.gethostname()
-    wanted = [rank for rank in known if rank.state != RankState.EXITED and not (only_silent and _speaks(rank))]
-    pids = {rank.pid: rank.rank for rank in wanted if rank.pid and rank.host == here}
-    root = following.nodes.spools[0].journal.get("job", {})
-    if not following.spec.is_local or not root.get("pid") or not processes.is_alive(root["pid"], root["started"]):
+def _spied(observer: Observer, only_silent: bool) -> list[Heartbeat]:
+    seen, root = observer.seen, observer.nodes.spools[0].journal.job
+    if not (observer.attempt.spec.is_local and root and root.pid and processes.is_alive(root.pid, root.started or 0)):
         return []
+    known, here = stacks.of_ranks(seen), socket.gethostname()
+    silent = [rank for rank in known if not rank.frames or (rank.host, rank.pid) in seen.spied]
+    wanted = [rank for rank in (silent if only_silent else known) if rank.state != RankState.EXITED]
+    pids = {rank.pid: rank.rank for rank in wanted if rank.pid and rank.host == here}
     try:
-        if not any(rank.heartbeat.batches is not None or rank.rank in following.seen.ranks for rank in known):
-            pids = py_spy.ranks_under(root["pid"])
+        if not any(rank.heartbeat.batches is not None or rank.rank in seen.ranks for rank in known):
+            pids = py_spy.ranks_under(root.pid)
     except psutil.Error:
         return []
-    return py_spy.pulses({pid: rank for pid, rank in pids.items() if following.owns(pid)})
+    marker = observer.attempt.marker
+    return py_spy.stacks(
+        {pid: rank for pid, rank in pids.items() if processes.has_variable(pid, layout.MARKER, marker)}
+    )
 
 
-def fill_in(following: Following) -> None:
+def fill_in(observer: Observer) -> None:
     """For the ranks that say nothing themselves: they hold the GIL, are stopped, or have no probe."""
-    following.add(_spied(following, only_silent=True))
+    observer.add_spied(_spied(observer, only_silent=True))
 
 
-def now(following: Following, language: str) -> dict[str, Any]:
-    live = _spied(following, only_silent=False)
-    ranks = stacks.of_ranks(following.seen, live)
-    odd = stacks.odd_one(ranks) if any(rank.waits_in for rank in ranks) else None
-    return {
-        "summary": stack_summary.in_words(ranks).get(language),
-        "rank": odd and odd.rank,
-        "step": following.seen.step,
-        "quiet_seconds": round(following.clock.quiet, 1),
-        "source": "py-spy" if live else "probe",
-        "groups": stack_summary.groups(ranks),
-    }
+def now(observer: Observer) -> tuple[list[stacks.RankStack], bool]:
+    """With whether py-spy took them."""
+    live = _spied(observer, only_silent=False)
+    return stacks.of_ranks(observer.seen, live), bool(live)

@@ -8,15 +8,16 @@ from typing import NamedTuple
 from ....exporters.protocol.devices import Device
 from ...checkpoints import inspect
 from ...executors.base import Executor, UnreachableError
+from ...model.attempt import Stop, StopReason
 from ...model.errors import UserError
-from ...model.plan import Plan
+from ...model.lifecycle import Event
+from ...store import transitions
 from ...store.database import find_job
 from ...store.tables import Job
 from ...text.formats import Text
-from ...watch import stops
 from ..context import Context
-from . import attempt_end, launch
-from .observer import Following
+from . import launch
+from .observer import Observer
 
 _DRAIN_SECONDS = 60.0
 
@@ -26,10 +27,11 @@ class Delay(NamedTuple):
     reason: Text = Text()
 
 
-def delay(job: Job, executor: Executor, last: Following | None, devices: Sequence[Device]) -> Delay | None:
-    attempt, plan = job.attempts[-1], Plan.from_json(job.attempts[-1].plan)
+def delay(job: Job, executor: Executor, last: Observer | None, devices: Sequence[Device]) -> Delay | None:
+    attempt, plan = job.attempts[-1], job.attempts[-1].plan
     left = attempt.not_before - time.time()
-    longest = (job.attempts[-2].decision or {})["en"]["delay_seconds"] + 1 if attempt.number > 1 else math.inf
+    decided = job.attempts[-2].decision if attempt.number > 1 else None
+    longest = decided["en"]["delay_seconds"] + 1 if decided else math.inf
     if 0 < left <= longest:  # any longer, and the clock has been set back
         return Delay(min(left, 86400))
     for folder, size in plan.needs_space.items():
@@ -37,7 +39,7 @@ def delay(job: Job, executor: Executor, last: Following | None, devices: Sequenc
             return Delay(5, Text(f"{folder} takes no writes", f"{folder} 无法写入"))
     if set(plan.gpus) - {device.uuid for device in devices}:
         return Delay(2, Text("its devices cannot be read", "无法读取它的设备"))
-    pids = {rank.pid for rank in last.seen.ranks.values()} if last and last.spec.is_local else set()
+    pids = {rank.pid for rank in last.seen.ranks.values()} if last and job.spec.is_local else set()
     is_draining = any(pids & set(device.processes) for device in devices)
     return Delay(0.5) if is_draining and abs(left) < _DRAIN_SECONDS else None
 
@@ -52,9 +54,9 @@ def commit(context: Context, job: Job, executor: Executor, devices: Sequence[Dev
     except UnreachableError:
         raise
     except (UserError, PermissionError, FileNotFoundError, NotADirectoryError) as error:  # waiting would not help
-        refusal = {"reason": stops.NO_START, "error": str(error)}
+        refusal = Stop(StopReason.NO_START, error=str(error))
     with context.database.transaction() as session:
         job = find_job(session, job.id)
         job.attempts[-1].started, job.attempts[-1].set_aside, job.attempts[-1].stop = time.time(), moved, refusal
-        attempt_end.advance(job, "start")
+        transitions.advance(job, Event.START)
     return job

@@ -1,7 +1,6 @@
 """The one thing that the agent serves over TCP."""
 
 import errno
-import gzip
 import http.server
 import socket
 import threading
@@ -14,47 +13,37 @@ from ..context import Context
 
 
 class _Server(http.server.ThreadingHTTPServer):
-    def __init__(self, address: tuple[str, int], page: Callable[[], bytes]) -> None:
+    def __init__(self, address: tuple[str, int], handler: type[prometheus_client.MetricsHandler]) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.page = page
-        super().__init__(address, _Handler)
+        super().__init__(address, handler)
 
     def server_bind(self) -> None:
         super(http.server.HTTPServer, self).server_bind()  # HTTPServer's own waits for a reverse DNS look-up
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
-    server: _Server
+class _Handler(prometheus_client.MetricsHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        if self.path.partition("?")[0].rstrip("/") not in ("", "/metrics"):
+        if self.path.partition("?")[0].rstrip("/") in ("", "/metrics"):
+            super().do_GET()
+        else:
             self.send_error(404, "Only /metrics is served here")
-            return
-        page = self.server.page()
-        self.send_response(200)
-        if "gzip" in self.headers.get("Accept-Encoding", ""):
-            page = gzip.compress(page, compresslevel=1)
-            self.send_header("Content-Encoding", "gzip")
-        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-        self.send_header("Content-Length", str(len(page)))
-        self.end_headers()
-        self.wfile.write(page)
-
-    def log_message(self, *_: object) -> None:
-        pass
 
 
 class MetricsServer:
     def __init__(self, context: Context, rows: Callable[[], Iterable[metrics.Row]]) -> None:
-        self._context, self._rows = context, rows
+        self._context, registry = context, metrics.registry(rows)
+        for own in (
+            prometheus_client.ProcessCollector,
+            prometheus_client.PlatformCollector,
+            prometheus_client.GCCollector,
+        ):
+            own(registry=registry)  # the agent's own CPU, memory and open files
+        self._handler = _Handler.factory(registry)
         self.url: str | None = None
         self._address: tuple[str, int] | None = None
         self._server: _Server | None = None
-
-    def _page(self) -> bytes:
-        """The library's default registry adds the agent's own CPU, memory and open files."""
-        return metrics.render(self._rows()) + prometheus_client.generate_latest()
 
     def listen(self) -> None:
         """Serve where the configuration says. Called again and again: the port may come free, or change."""
@@ -66,7 +55,7 @@ class MetricsServer:
         if wanted and not self._server:
             host = f"[{wanted[0]}]" if ":" in wanted[0] else wanted[0]
             try:
-                self._server = _Server(wanted, self._page)
+                self._server = _Server(wanted, self._handler)
             except OSError as error:
                 why = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
                 self._context.report(

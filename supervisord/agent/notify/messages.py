@@ -8,12 +8,14 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from ....alerts.message import Message, Point
+from ....alerts.message import AboutJob, AlertEvent, Message, Point
+from ....exporters.protocol.records import Adjustment
 from ...diagnosis.catalog import categories
 from ...model.attempt import Outcome
 from ...model.cause import Cause
 from ...model.decision import Decision
 from ...model.finding import Finding
+from ...model.rule import Action
 from ...model.verdict import Diagnosis
 from ...store.tables import Job, Outgoing
 from ...text.formats import Text, duration, join, printable
@@ -33,8 +35,8 @@ def of_ending(
     attempt = job.attempts[-1]
     if diagnosis.category == Cause.SUCCESS:
         previous = job.attempts[-2].outcome if attempt.number > 1 else None
-        if previous and previous["category"] not in (None, Cause.SUCCESS) and not attempt.recovered:
-            of_recovery(context, session, job, outcome)
+        if previous and previous.is_failure and not attempt.recovered:
+            of_recovery(context, session, job, previous, outcome)
         took, restarts = duration(time.time() - (job.attempts[0].started or job.submitted)), attempt.number - 1
         how = (
             Text(f" after {restarts} restart{'s' * (restarts > 1)}", f"，期间重启 {restarts} 次")
@@ -49,7 +51,8 @@ def of_ending(
     title = categories()[diagnosis.category].title
     rank = Text() if diagnosis.rank is None else Text(f" on rank {diagnosis.rank}", f"，rank {diagnosis.rank}")
     cause = Text(f"{title.en}{rank.en} ({diagnosis.category})", f"{title.zh}{rank.zh}（{diagnosis.category}）")
-    if decision.action == RESTART:
+    event: AlertEvent
+    if decision.action == Action.RESTART:
         event, what = "restarting", Text(f"{cause.en}.", f"{cause.zh}。")
     elif decision.gave_up:
         event, what = "gave_up", Text(f"gave up: {cause.en}.", f"已放弃：{cause.zh}。")
@@ -69,15 +72,15 @@ def of_ending(
     _send(context, session, job, event, join([what, decision.reason]), outcome, diagnosis, details, plot=picture)
 
 
-def of_recovery(context: Context, session: Session, job: Job, outcome: Outcome) -> None:
+def of_recovery(context: Context, session: Session, job: Job, previous: Outcome, outcome: Outcome) -> None:
     attempt = job.attempts[-1]
     attempt.recovered = True
-    category = (job.attempts[-2].outcome or {})["category"]
+    category = previous.category
     step = (
         Text() if outcome.last_step is None else Text(f" at step {outcome.last_step}", f"到第 {outcome.last_step} 步")
     )
     rate = Text()
-    if "lr_scale" in outcome.applied and outcome.learning_rate:
+    if Adjustment.LR_SCALE in outcome.applied and outcome.learning_rate:
         rate = Text(f", with learning rate {outcome.learning_rate:.4g}", f"，学习率 {outcome.learning_rate:.4g}")
     what = Text(
         f"recovered from {category}. The restart worked, and attempt {attempt.number} is sound{step.en}{rate.en}.",
@@ -99,7 +102,7 @@ def _send(
     context: Context,
     session: Session,
     job: Job,
-    event: str,
+    event: AlertEvent,
     what: Text,
     outcome: Outcome,
     diagnosis: Diagnosis | None = None,
@@ -116,9 +119,10 @@ def _send(
     details += [Text(f"step {step}", f"第 {step} 步")] * (step is not None)
     advice = list(diagnosis.advice) if diagnosis and event != "restarting" else []
     advice += [Text(f"trainmedic show {job.id}")] * (diagnosis is not None)
-    about = {"id": str(job.id), "name": job.name, "host": socket.gethostname(), "attempt": number, "step": step}
-    about |= {"category": diagnosis and diagnosis.category, "rank": diagnosis and diagnosis.rank}
-    about |= {"finding": finding.kind, "rank": finding.rank} if finding else {}
+    about = AboutJob(id=str(job.id), name=job.name, host=socket.gethostname(), attempt=number, step=step)
+    about["category"], about["rank"] = (diagnosis.category, diagnosis.rank) if diagnosis else (None, None)
+    if finding:
+        about["finding"], about["rank"] = finding.kind, finding.rank
     secrets = context.home.secrets(job.id)
     quoted = [line.text for line in diagnosis.evidence[:5]] if diagnosis else finding.evidence if finding else ()
 
@@ -135,18 +139,18 @@ def _send(
             language,
             shown(diagnosis.summary, language) if diagnosis else "",
             [shown(detail, language) for detail in (*details, *more)],
-            secrets.mask_within(quoted),
+            secrets.mask_within(list(quoted)),
             [shown(text, language) for text in advice],
-            _link(config.grafana_url, job),
+            _dashboard_url(config.grafana_url, job),
             about,
-            mentions=[who] if (who := channel.owners.get(job.spec["owner"])) and event in ("gave_up", "failed") else [],
+            mentions=[who] if (who := channel.owners.get(job.spec.owner)) and event in ("gave_up", "failed") else [],
             plot=plot if channel.takes_plots else None,
         )
         if channel.wants(message):
-            session.add(Outgoing(channel=channel.name, message=message.to_json(), job_id=job.id))
+            session.add(Outgoing(channel=channel.name, message=message, job_id=job.id))
 
 
-def _link(grafana_url: str | None, job: Job) -> str | None:
+def _dashboard_url(grafana_url: str | None, job: Job) -> str | None:
     if not grafana_url:
         return None
     now = time.time()

@@ -1,5 +1,6 @@
 """What a job waits for before an attempt may start: its time, another job, or devices."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +13,10 @@ from ....exporters.protocol.devices import Device
 from ...model import lifecycle
 from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
-from ...model.lifecycle import JobState
+from ...model.lifecycle import Event, JobState
+from ...store import transitions
 from ...store.tables import Attempt, Job
 from ...text.formats import Text
-from ..attempts import attempt_end, history
 from ..context import Context
 from ..notify import messages
 from . import allocation, inventory
@@ -30,8 +31,8 @@ def refuse_the_impossible(spec: JobSpec, shell: Shell, devices: Sequence[Device]
 
 
 def is_admitted(job: Job) -> bool:
-    spec, plan = JobSpec(**job.spec), job.attempts[-1].plan
-    return job.waits_on is None and not (spec.is_local and len(plan.get("gpus", ())) < spec.gpus)
+    spec, plan = job.spec, job.attempts[-1].plan
+    return job.waits_on is None and not (spec.is_local and len(plan.gpus) < spec.gpus)
 
 
 class Admission:
@@ -56,23 +57,23 @@ class Admission:
                     self._claim(job, [d for d in devices if d.uuid not in cordoned], devices) for job in due.values()
                 ]
                 for job in due.values():  # a part is of no use, and holding it could block another job for ever
-                    job.attempts[-1].plan = {**job.attempts[-1].plan, "gpus": []}
+                    job.attempts[-1].plan = dataclasses.replace(job.attempts[-1].plan, gpus=[])
                 free = [device.uuid for device in inventory.free(session, devices)]
-                for job_id, answer in allocation.share_out(claims, free).items():
-                    if isinstance(answer, Text):
-                        reasons[job_id] = answer
+                for job_id, share in allocation.share_out(claims, free).items():
+                    if isinstance(share, Text):
+                        reasons[job_id] = share
                     else:
-                        due[job_id].attempts[-1].plan = {**due[job_id].attempts[-1].plan, "gpus": answer}
+                        due[job_id].attempts[-1].plan = dataclasses.replace(due[job_id].attempts[-1].plan, gpus=share)
                         del reasons[job_id]
         self.reasons = reasons
         return [job.id for job in jobs if job.id not in reasons]
 
     def _claim(self, job: Job, sound: Sequence[Device], devices: Sequence[Device]) -> allocation.Claim:
-        env, plan = history.shell_of(self._context.home, job.id).env, job.attempts[-1].plan
+        env, plan = self._context.home.shell(job.id).env, job.attempts[-1].plan
         pool = [device.uuid for device in visible(devices, env) if device in sound and device.values.get("up")]
-        is_restart = len(job.attempts) > 1 and not plan["by_hand"]
-        had = job.attempts[-2].plan.get("gpus", ()) if len(job.attempts) > 1 else ()
-        return allocation.Claim(job.id, job.spec["gpus"], pool, job.spec.get("priority", 0), had, is_restart)
+        is_restart = len(job.attempts) > 1 and not plan.by_hand
+        had = job.attempts[-2].plan.gpus if len(job.attempts) > 1 else ()
+        return allocation.Claim(job.id, job.spec.gpus, pool, job.spec.priority, had, is_restart)
 
     def _after(self, session: Session, job: Job) -> Text:
         if job.waits_on is None:
@@ -86,7 +87,7 @@ class Admission:
                 f"未启动：它所等待的任务 {job.waits_on} 没有成功。",
             )
             messages.of_no_start(self._context, session, job, why)
-            job.note, job.repeats = {"en": why.en, "zh": why.zh}, False
-            attempt_end.advance(job, "cancel")
+            job.note, job.repeats = why.in_all_languages(), False
+            transitions.advance(job, Event.CANCEL)
         job.waits_on = None
         return Text()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -22,7 +21,7 @@ def cordoned(session: Session) -> dict[str, str]:
 def held(session: Session) -> dict[str, int]:
     """UUID -> job. A job holds its devices between its attempts too."""
     query = select(Attempt).join(Job).where(Job.ended.is_(None), Attempt.ended.is_(None))
-    return {uuid: attempt.job_id for attempt in session.scalars(query) for uuid in attempt.plan.get("gpus", ())}
+    return {uuid: attempt.job_id for attempt in session.scalars(query) for uuid in attempt.plan.gpus}
 
 
 def free(session: Session, devices: Sequence[Device]) -> list[Device]:
@@ -44,15 +43,3 @@ def find(session: Session, devices: Sequence[Device], name: str) -> str:
     if len(found) != 1:
         raise UserError(f"{name!r} does not name one device. Give an index or a UUID from `trainmedic gpus`.")
     return found[0]
-
-
-def listing(session: Session, devices: Sequence[Device]) -> list[dict[str, Any]]:
-    cordons, jobs, rows = cordoned(session), held(session), []
-    for device in devices:
-        job, why = jobs.get(device.uuid), cordons.get(device.uuid)
-        usual = "held" if job else "free" if device.is_idle else "busy" if device.values.get("up") else "down"
-        row = {"index": device.index, "uuid": device.uuid, "model": device.model, "job": job and str(job)}
-        row |= {"state": usual if why is None else "cordoned", "cordoned": why is not None, "reason": why}
-        readings = ("utilization_ratio", "memory_used_bytes", "memory_total_bytes", "temperature_celsius")
-        rows.append(row | {"pids": sorted(device.processes)} | {name: device.values.get(name) for name in readings})
-    return rows

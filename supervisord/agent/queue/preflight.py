@@ -9,6 +9,7 @@ import psutil
 
 from ....exporters.devices import selection
 from ....exporters.protocol import arguments
+from ....exporters.protocol.devices import Device
 from ...model.job import JobSpec, Shell
 from ...model.plan import TORCH_LAUNCHERS
 from ...text.formats import Text, printable
@@ -19,7 +20,7 @@ _LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "accelerate")
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "WORLD_SIZE", "NODE_RANK", "TORCHELASTIC_RUN_ID")
 
 
-def warnings(spec: JobSpec, shell: Shell, found: Sequence[selection.Device]) -> Iterator[Text]:
+def warnings(spec: JobSpec, shell: Shell, found: Sequence[Device]) -> Iterator[Text]:
     words = [part for word in spec.command for part in word.split()]
     launcher = next((i for i, word in enumerate(words) if word.rpartition("/")[2] in _LAUNCHERS), None)
     script = next((i for i, word in enumerate(words) if word.endswith(".py")), len(words))

@@ -1,18 +1,23 @@
 """`trainmedic agent`"""
 
+from __future__ import annotations
+
 import gc
 import os
 import signal
 import sys
 import time
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypedDict, cast
 
 from ...home import ownership
 from ...home.paths import Home
 from ...runner import processes
 from ..client import Client, NoAgentError
 from ..views.terminal import print_json, table
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _STOP_SECONDS = 10
 
@@ -29,22 +34,31 @@ def run(arguments: Namespace) -> None:
     server.run(Home.find(), arguments.detach)
 
 
-def _status(client: Client) -> dict[str, Any]:
+class _NoAgent(TypedDict):
+    running: Literal[False]
+    pid: None
+    home: str
+
+
+def _status(client: Client) -> schemas.Agent | _NoAgent:
     try:
-        return dict(client.ask("GET", "/agent"))
+        return cast("schemas.Agent", client.ask("GET", "/agent"))
     except NoAgentError:
         if client.home.is_shared and client.home.state.exists():
             ownership.check(client.home)
         return {"running": False, "pid": None, "home": str(client.home.state)}
 
 
-def _print(status: dict[str, Any], as_json: bool) -> None:
+def _print(status: schemas.Agent | _NoAgent, as_json: bool) -> None:
     if as_json:
         print_json(status)
-    elif not status["running"]:
+    elif status["running"] is False:
         print("The agent is not running. Any command that needs it starts it.")
     else:
-        rows = [("agent", f"running, pid {status['pid']}, version {status['version']}"), ("home", status["home"])]
+        rows: list[tuple[str, object]] = [
+            ("agent", f"running, pid {status['pid']}, version {status['version']}"),
+            ("home", status["home"]),
+        ]
         rows += [
             ("database", status.get("database")),
             ("metrics", status["metrics_url"] or "not served"),
@@ -56,7 +70,7 @@ def _print(status: dict[str, Any], as_json: bool) -> None:
 
 
 def start(arguments: Namespace) -> None:
-    _print(Client().call("GET", "/agent"), arguments.json)
+    _print(Client().status(), arguments.json)
 
 
 def status(arguments: Namespace) -> int:
@@ -65,10 +79,10 @@ def status(arguments: Namespace) -> int:
     return 0 if found["running"] else 3
 
 
-def stop_agent(client: Client) -> dict[str, Any]:
+def stop_agent(client: Client) -> schemas.Agent | _NoAgent:
     """Returns its last status."""
     found = _status(client)
-    if found["running"] and (process := processes.look_up(found["pid"])):
+    if found["running"] is True and (process := processes.look_up(found["pid"])):
         processes.send(process.pid, process.started, signal.SIGTERM)
         deadline = time.monotonic() + _STOP_SECONDS
         while processes.is_alive(process.pid, process.started):
@@ -83,7 +97,7 @@ def stop(arguments: Namespace) -> None:
     was = stop_agent(client)
     if arguments.json:
         print_json(_status(client))
-    elif was.get("active_jobs"):
+    elif was["running"] is True and was["active_jobs"]:
         print("The agent has stopped. Its jobs go on, but are not restarted or alerted on until it starts again.")
     else:
         print("The agent has stopped." if was["running"] else "The agent was not running.")

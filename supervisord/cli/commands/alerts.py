@@ -1,19 +1,25 @@
 """`trainmedic alerts`"""
 
+from __future__ import annotations
+
 import json
 import sys
 import time
 import tomllib
 import urllib.parse
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from ....alerts.channel import KINDS
 from ...home.paths import write_private
 from ...model.errors import UserError, suggestion
-from ...settings import config, toml_file
+from ...settings import config, config_loader, toml_file
 from ...settings.schedule import parse_duration
-from ..client import Client, job_path
+from ..client import Client
 from ..views.terminal import note, print_json, table
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _SERVICES = {
     "hooks.slack.com/": "slack",
@@ -27,7 +33,7 @@ _SERVICES = {
 
 def test(arguments: Namespace) -> int:
     client = Client()
-    if not config.load(client.home.config).channels:
+    if not config_loader.load(client.home.config).channels:
         raise UserError(
             f"No alert channel is set up. Run `trainmedic alerts add URL`, or add [[alerts]] to {client.home.config}."
         )
@@ -35,7 +41,7 @@ def test(arguments: Namespace) -> int:
 
 
 def _test(client: Client, arguments: Namespace, query: str) -> int:
-    results = client.call("POST", f"/alerts/test{query}")
+    results: list[schemas.AlertTest] = client.call("POST", f"/alerts/test{query}")
     if arguments.json:
         print_json(results)
     else:
@@ -51,7 +57,7 @@ def add(arguments: Namespace) -> int:
     kind = arguments.type or next((kind for mark, kind in _SERVICES.items() if mark in url), "webhook")
     if kind not in KINDS:
         raise UserError(f"There is no type {kind!r}. {suggestion(kind, KINDS)}")
-    if not any(channel.url == url for channel in config.load(path).channels):
+    if not any(channel.url == url for channel in config_loader.load(path).channels):
         settings = {"type": kind, "url": url, "secret": arguments.secret, "language": arguments.lang}
         added = "".join(
             f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items() if value
@@ -64,12 +70,12 @@ def add(arguments: Namespace) -> int:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(path, text.encode(errors="surrogateescape"))
         note(f"added a {kind} channel to {path}.")
-    name = next(channel.name for channel in config.load(path).channels if channel.url == url)
+    name = next(channel.name for channel in config_loader.load(path).channels if channel.url == url)
     return _test(client, arguments, f"?{urllib.parse.urlencode({'channel': name})}")
 
 
 def mute(arguments: Namespace) -> None:
-    job = Client().call("POST", f"{job_path(arguments.job)}/mute", {"seconds": parse_duration(arguments.time)})
+    job = Client().change(arguments.job, "mute", {"seconds": parse_duration(arguments.time)})
     if arguments.json:
         print_json(job)
     else:
@@ -77,7 +83,7 @@ def mute(arguments: Namespace) -> None:
 
 
 def list_alerts(arguments: Namespace) -> None:
-    alerts = Client().call("GET", "/alerts")
+    alerts: list[schemas.Alert] = Client().call("GET", "/alerts")
     if arguments.json:
         print_json(alerts)
         return

@@ -62,7 +62,7 @@ def demo(_: Namespace) -> int:
             return _tour(client, folder, texts)
         finally:
             if client.is_locked():
-                for job in client.call("GET", "/jobs"):
+                for job in client.jobs():
                     if not job["ended"]:
                         main(["cancel", job["id"]])
                 stop_agent(client)
@@ -85,7 +85,7 @@ def _tour(client: Client, folder: str, texts: "queue.Queue[str]") -> int:
         print(texts.get(timeout=60), end="\n\n")
     _heading("Some of /metrics")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(client.call("GET", "/agent")["metrics_url"]) as page:
+    with direct.open(client.status()["metrics_url"] or "") as page:
         names = tuple(f"trainmedic_{name}" for name in _METRICS)
         print(*(line for line in page.read().decode().splitlines() if line.startswith(names)), sep="\n")
     _heading("Now your own job: trainmedic run -- YOUR COMMAND")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...home.paths import Home
 from ...model.errors import UserError
-from ...settings import config
+from ...settings import config_loader
 from ..views.terminal import print_json
 
 _SCRIPT = "run-without-docker"
@@ -19,7 +19,7 @@ def _unit_word(text: str) -> str:
 
 
 def _filled_in(home: Home) -> dict[Path, str]:
-    source, listen = Path(__file__).parents[3] / "deploy", config.load(home.config).listen
+    source, listen = Path(__file__).parents[3] / "deploy", config_loader.load(home.config).listen
     if not listen or not listen[1]:
         raise UserError(f"Prometheus needs a fixed address to scrape. Set [metrics] listen in {home.config}.")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen[0], listen[0])
@@ -43,14 +43,22 @@ def _filled_in(home: Home) -> dict[Path, str]:
 def deploy(arguments: Namespace) -> None:
     folder = Path(arguments.folder).expanduser().absolute()
     files = {folder / name: os.fsencode(text) for name, text in _filled_in(Home.find()).items()}
-    changed = [path for path, data in files.items() if path.exists() and path.read_bytes() != data]
+    for place in sorted({parent for path in files for parent in path.parents}):
+        if os.path.lexists(place) and not place.is_dir():
+            raise UserError(
+                f"{place} is a file, so nothing was written. Name a folder, or one that does not exist yet."
+            )
+    changed = [path for path, data in files.items() if path.is_file() and path.read_bytes() != data]
     if changed and not arguments.force:
         raise UserError(
             f"{changed[0]} differs from ours, so nothing was written. Choose another folder, or add --force."
         )
-    for path, data in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+    try:
+        for path, data in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+    except OSError as error:
+        raise UserError(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.") from None
     (folder / _SCRIPT).chmod(0o755)
     if arguments.json:
         print_json([str(path) for path in files])

@@ -4,26 +4,33 @@ from argparse import Namespace
 
 from ...diagnosis import catalog, explanations, verdict
 from ...home.paths import Home
+from ...model import rendered
 from ...model.cause import Cause, Confidence
 from ...model.errors import UserError, suggestion
 from ...recovery import rules
-from ...settings import config
-from ...text.formats import Text, locale_language
+from ...settings import config_loader, toml_file
+from ...settings.config import Config
+from ...text.formats import LANGUAGES, Text, locale_language
 from .. import log_files
 from ..views.terminal import diagnosis_lines, note, print_json, table
 
 
-def _settings(arguments: Namespace) -> tuple[config.Config, str]:
+def _settings(arguments: Namespace, *needed: str) -> tuple[Config, str]:
+    """Checking the file takes nearly as long as reading a log, so that is done only if it has a `needed` table."""
+    path, settings = Home.find().config, Config()
     try:
-        settings = config.load(Home.find().config)
+        written = toml_file.load(path).values if path.exists() else {}
+        if written.keys() & needed or written.get("language", "en") not in LANGUAGES:
+            settings = config_loader.load(path)
+        else:
+            settings = Config(language=written.get("language"))
     except UserError as error:
         note(f"{error} Going on without the configuration.")
-        settings = config.Config()
     return settings, arguments.lang or settings.language or locale_language()
 
 
 def diagnose(arguments: Namespace) -> None:
-    settings, language = _settings(arguments)
+    settings, language = _settings(arguments, "signatures")
     sources, binary = log_files.read_all(arguments.files, catalog.needles((*settings.signatures, *catalog.built_in())))
     found = verdict.diagnose(sources, arguments.exit_code, settings.signatures)
     if found.category == Cause.UNKNOWN and not any(text.strip() for source in sources for _, text in source.lines):
@@ -35,13 +42,13 @@ def diagnose(arguments: Namespace) -> None:
         )
         found = explanations.plain(Cause.UNKNOWN, Confidence.LOW, summary, advice=(advice,))
     if arguments.json:
-        print_json(found.to_json(language))
+        print_json(rendered.of_diagnosis(found, language))
     else:
-        print(*diagnosis_lines(found.to_json(language), language), sep="\n")
+        print(*diagnosis_lines(rendered.of_diagnosis(found, language), language), sep="\n")
 
 
 def explain(arguments: Namespace) -> None:
-    settings, language = _settings(arguments)
+    settings, language = _settings(arguments, "signatures", "policy")
     known, name = catalog.categories(), arguments.category
     if name is None:
         summaries = {name: category.summary.get(language) for name, category in known.items()}
@@ -53,11 +60,11 @@ def explain(arguments: Namespace) -> None:
     if name not in known:
         raise UserError(f"There is no category {name!r}. {suggestion(name, known)}")
     signatures = [
-        s for s in (*settings.signatures, *catalog.built_in()) if s.category == name and s.role != catalog.HARMLESS
+        s for s in (*settings.signatures, *catalog.built_in()) if s.category == name and s.role != catalog.Role.HARMLESS
     ]
     advice = [text.get(language) for text in (*known[name].advice, *(s.advice for s in signatures if s.advice))]
     examples = [example for signature in signatures for example in signature.examples]
-    action = rules.STOP if name == Cause.SUCCESS else rules.for_cause(name, settings.policy).action
+    action = rules.for_cause(name, settings.policy).action
     summary = known[name].summary.get(language)
     if arguments.json:
         print_json({"category": name, "summary": summary, "action": action, "advice": advice, "examples": examples})

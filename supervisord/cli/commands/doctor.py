@@ -21,7 +21,7 @@ from ....exporters.probe.heartbeat import resources
 from ....exporters.protocol.devices import Device
 from ...agent.queue.preflight import LOW_FILE_LIMIT
 from ...model.errors import UserError
-from ...settings import config
+from ...settings import config_loader
 from ...text.formats import printable
 from ..client import Client
 from ..doctor import checks
@@ -88,7 +88,7 @@ def _devices() -> tuple[list[Device], str | None]:
 
 def _channels(client: Client) -> Iterator[Check]:
     try:
-        if not config.load(client.home.config).channels:
+        if not config_loader.load(client.home.config).channels:
             yield Check("alerts", WARNING, "no channel is set up", "trainmedic alerts add URL")
             return
         for sent in client.call("POST", "/alerts/test"):

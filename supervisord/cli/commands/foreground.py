@@ -1,5 +1,7 @@
 """`trainmedic run --foreground`: an agent that lives as long as this command, in an allocation or a container."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import hashlib
@@ -10,16 +12,20 @@ import socket
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ...home.paths import SHELL_FILE, Home, write_private
+from ...home.paths import Home, write_private
 from ...model.errors import NotFoundError, UserError
+from ...model.job import JobSpec, Shell
 from ...model.lifecycle import JobState
 from ...runner import processes
-from ..client import Client, NoAgentError, job_path
+from .. import output, submission
+from ..client import Client, NoAgentError
 from ..views.terminal import note, print_json
-from . import logs, submit
 from .agent import stop_agent
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _ALERT_SECONDS = 20
@@ -31,10 +37,10 @@ class _OwnAgent(Client):
         self.await_agent(self.spawn(preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)))
 
 
-def _name(job: dict[str, Any]) -> str:
+def _name(job: JobSpec) -> str:
     """The same after a requeue or in a new container, and another for each task of one allocation."""
     place = [os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_PROCID", "NODE_RANK", "RANK")]
-    return hashlib.sha256(json.dumps([job["cwd"], job["command"], job["name"], place]).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps([job.cwd, job.command, job.name, place]).encode()).hexdigest()[:12]
 
 
 def _client(name: str) -> Client:
@@ -57,18 +63,18 @@ def _is_followed(mark: Path) -> bool:
     return False
 
 
-def _resume(client: Client, mark: Path, shell: dict[str, Any]) -> dict[str, Any] | None:
+def _resume(client: Client, mark: Path, shell: Shell) -> schemas.Brief | None:
     """The job that this command left unfinished, where it can go on."""
     with contextlib.suppress(FileNotFoundError, NotFoundError):
         left = json.loads(mark.read_bytes())
-        write_private(client.home.job(int(left["id"])) / SHELL_FILE, json.dumps(shell).encode())
-        job, path = client.job(left["id"], brief=True), job_path(left["id"])
+        client.home.store_shell(int(left["id"]), shell)
+        job = client.brief(left["id"])
         if client.home.is_shared and left["host"] != socket.gethostname():  # requeued, so it is gone from there
-            job = logs.until_ended(client, client.call("POST", f"{path}/cancel?force=true"))
+            job = output.until_ended(client, client.change(job["id"], "cancel?force=true"))
         if job["state"] == JobState.SUCCEEDED:
             return None
         try:
-            job = client.call("POST", f"{path}/restart", {}) if job["ended"] else job
+            job = client.change(job["id"], "restart", {}) if job["ended"] else job
         except UserError as error:
             note(f"job {job['id']} was interrupted and cannot resume, so the command runs as it stands. {error}")
             return None
@@ -90,8 +96,8 @@ def _reap_for_ever() -> None:
             time.sleep(1)
 
 
-def run(body: dict[str, Any], as_json: bool) -> int:
-    name = _name(body["job"])
+def run(prepared: submission.Submission, as_json: bool) -> int:
+    name = _name(prepared.job)
     client = _client(name)
     mark, me = client.home.state / f"unfinished-{name}", processes.look_up(os.getpid())
     threading.Thread(target=_reap_for_ever, daemon=True).start()
@@ -99,28 +105,26 @@ def run(body: dict[str, Any], as_json: bool) -> int:
         signal.signal(ending, _interrupt)
     signal.signal(signal.SIGHUP, lambda *_: None)
     try:
-        resumed = _resume(client, mark, body["shell"])
-        job, first = resumed or submit.send(client, body), max(len(resumed["attempts"]), 1) if resumed else 1
+        resumed = _resume(client, mark, prepared.shell)
+        job, first = resumed or submission.send(client, prepared), max(len(resumed["attempts"]), 1) if resumed else 1
         try:
             write_private(
                 mark, json.dumps({"id": job["id"], "host": socket.gethostname(), "by": me and me[:2]}).encode()
             )
             try:
-                job = logs.follow(client, job["id"], first, to_stderr=as_json)
+                job = output.follow(client, job["id"], first, to_stderr=as_json)
             except OSError:  # whoever read our output has gone, which is no reason to end the job
-                job = logs.until_ended(client, job)
+                job = output.until_ended(client, job)
             mark.unlink()
         except KeyboardInterrupt as interrupt:
             note(f"stopping job {job['id']}.")
-            job = logs.until_ended(client, client.call("POST", f"{job_path(job['id'])}/cancel"))
+            job = output.until_ended(client, client.change(job["id"], "cancel"))
             if interrupt.args != (signal.SIGTERM,):
                 mark.unlink(missing_ok=True)
         if as_json:
             print_json(client.job(job["id"]))
         deadline = time.monotonic() + _ALERT_SECONDS
-        while time.monotonic() < deadline and any(
-            c["pending"] for c in client.call("GET", "/agent")["channels"].values()
-        ):
+        while time.monotonic() < deadline and any(c["pending"] for c in client.status()["channels"].values()):
             time.sleep(0.1)
         return 0 if job["state"] == JobState.SUCCEEDED else 1
     finally:

@@ -1,14 +1,19 @@
 """`trainmedic gpus`, `cordon` and `uncordon`"""
 
+from __future__ import annotations
+
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...text.formats import number_ranges, size
 from ..client import Client
 from ..views.terminal import print_json, table
 
+if TYPE_CHECKING:
+    from ...api import schemas
 
-def rows(devices: list[dict[str, Any]]) -> list[tuple[object, ...]]:
+
+def rows(devices: list[schemas.Gpu]) -> list[tuple[object, ...]]:
     found: list[tuple[object, ...]] = [("GPU", "MODEL", "STATE", "UTIL", "MEMORY", "USED BY")]
     for device in devices:
         used, total, busy = device["memory_used_bytes"], device["memory_total_bytes"], device["utilization_ratio"]
@@ -23,7 +28,7 @@ def rows(devices: list[dict[str, Any]]) -> list[tuple[object, ...]]:
     return found
 
 
-def _print(devices: list[dict[str, Any]], as_json: bool) -> None:
+def _print(devices: list[schemas.Gpu], as_json: bool) -> None:
     if as_json:
         print_json(devices)
     else:
@@ -33,7 +38,7 @@ def _print(devices: list[dict[str, Any]], as_json: bool) -> None:
 
 
 def gpus(arguments: Namespace) -> None:
-    _print(Client().call("GET", "/gpus"), arguments.json)
+    _print(Client().gpus(), arguments.json)
 
 
 def cordon(arguments: Namespace) -> None:

@@ -1,25 +1,30 @@
 """`trainmedic list`, `show`, `wait`, `cancel`, `restart`, `undo`, `schedules`, `unschedule` and `clean`"""
 
+from __future__ import annotations
+
 import math
 import time
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...model import lifecycle
 from ...model.errors import UserError
 from ...model.lifecycle import JobState
-from ...text.formats import locale_language, printable, size
+from ...text.formats import printable, size
 from ..client import Client, job_path
+from ..output import until_ended
 from ..views import job_text
 from ..views.terminal import note, print_json, table
-from .logs import until_ended
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _CANCEL_SECONDS = 120
 
 
 def list_jobs(arguments: Namespace) -> None:
     client = Client()
-    jobs = client.call("GET", f"/jobs?language={locale_language()}" + "&limit=100" * (not arguments.all))
+    jobs = client.jobs(None if arguments.all else 100)
     if arguments.json:
         print_json(jobs)
     else:
@@ -35,11 +40,11 @@ def show(arguments: Namespace) -> None:
         print(*job_text.of_job(job), sep="\n")
 
 
-def _has_ended(job: dict[str, Any]) -> bool:
+def _has_ended(job: schemas.Brief) -> bool:
     return job["state"] in lifecycle.ENDED
 
 
-def _report(client: Client, job: dict[str, Any], as_json: bool, more: str = "") -> None:
+def _report(client: Client, job: schemas.Brief, as_json: bool, more: str = "") -> None:
     if as_json:
         print_json(client.job(job["id"]))
     else:
@@ -51,7 +56,7 @@ def wait(arguments: Namespace) -> int:
 
     deadline = time.monotonic() + (math.inf if arguments.timeout is None else parse_duration(arguments.timeout))
     client = Client()
-    job = until_ended(client, client.job(arguments.job, brief=True), deadline)
+    job = until_ended(client, client.brief(arguments.job), deadline)
     diagnosis = job["attempts"][-1]["diagnosis"] if job["state"] == JobState.FAILED else None
     _report(client, job, arguments.json, f" ({diagnosis['category']}). {diagnosis['summary']}" if diagnosis else "")
     return 0 if job["state"] == JobState.SUCCEEDED else 1 if _has_ended(job) else 124
@@ -59,7 +64,7 @@ def wait(arguments: Namespace) -> int:
 
 def cancel(arguments: Namespace) -> None:
     client = Client()
-    job = client.call("POST", f"{job_path(arguments.job)}/cancel?force={arguments.force}")
+    job = client.change(arguments.job, f"cancel?force={arguments.force}")
     job = until_ended(client, job, time.monotonic() + 20)
     if not _has_ended(job) and job["waiting_for"]:
         raise UserError(
@@ -82,23 +87,24 @@ def restart(arguments: Namespace) -> int:
     if arguments.lr_scale is not None and not 0 < arguments.lr_scale < math.inf:
         raise UserError("--lr-scale must be a number above 0, such as 0.5.")
     client = Client()
-    before = client.job(arguments.job, brief=True)
+    before = client.brief(arguments.job)
     options = {key: value for key in ("resume_with", "resumes_itself") if (value := getattr(arguments, key))}
     body = {"lr_scale": arguments.lr_scale, "from_scratch": arguments.from_scratch, "options": options}
-    job = client.call("POST", f"{job_path(before['id'])}/restart", body)
+    job = client.change(before["id"], "restart", body)
     count = len(before["attempts"])
     job = until_ended(
         client, job, time.monotonic() + _CANCEL_SECONDS, lambda j: len(j["attempts"]) > count or j["waiting_for"]
     )
     if len(job["attempts"]) <= count and _has_ended(job):
-        raise UserError(job["attempts"][-1]["decision"]["reason"])
+        decision = job["attempts"][-1]["decision"] if job["attempts"] else None
+        raise UserError(decision["reason"] if decision else f"Job {job['id']} ended before it could start.")
     start = job["attempts"][-1]["resumed_from"] if job["attempts"] else None
     _report(client, job, arguments.json, f", from {start}" if start else "")
     return 0
 
 
 def undo(arguments: Namespace) -> None:
-    done = Client().call("POST", f"{job_path(arguments.job)}/undo")
+    done: schemas.Undone = Client().call("POST", f"{job_path(arguments.job)}/undo")
     if arguments.json:
         print_json(done)
         return
@@ -108,13 +114,12 @@ def undo(arguments: Namespace) -> None:
 
 
 def schedules(arguments: Namespace) -> None:
-    jobs = [job for job in Client().call("GET", f"/jobs?limit=0&language={locale_language()}") if job["schedule"]]
+    jobs = [job for job in Client().jobs(0) if job["schedule"]]
     if arguments.json:
         print_json(jobs)
         return
     rows = []
-    for job in jobs:
-        when = job["schedule"]
+    for job, when in ((job, job["schedule"]) for job in jobs if job["schedule"]):
         rules = [when["cron"] and f"{when['cron']} ({when['timezone']})", when["at"] and "once"]
         rule = ", ".join(filter(None, [rules[0] or rules[1], when["after"] and f"after {when['after']}"]))
         rows.append((job["id"], job["name"], job["state"], rule, when["next"] and job_text.local(when["next"])))
@@ -123,9 +128,7 @@ def schedules(arguments: Namespace) -> None:
 
 def unschedule(arguments: Namespace) -> None:
     client = Client()
-    _report(
-        client, client.call("POST", f"{job_path(arguments.job)}/unschedule"), arguments.json, "; no run will follow"
-    )
+    _report(client, client.change(arguments.job, "unschedule"), arguments.json, "; no run will follow")
 
 
 def clean(arguments: Namespace) -> None:
@@ -133,7 +136,9 @@ def clean(arguments: Namespace) -> None:
 
     age = None if arguments.older_than is None else parse_duration(arguments.older_than)
     ages = {"logs_seconds": age, "jobs_seconds": 1e12 if arguments.logs_only else age}
-    done = Client().call("POST", "/clean", {**ages, "dry_run": arguments.dry_run, "links": arguments.links})
+    done: schemas.Cleaned = Client().call(
+        "POST", "/clean", {**ages, "dry_run": arguments.dry_run, "links": arguments.links}
+    )
     if arguments.json:
         print_json(done)
     elif arguments.links:

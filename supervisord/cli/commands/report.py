@@ -1,22 +1,27 @@
 """`trainmedic report`"""
 
+from __future__ import annotations
+
 import re
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jinja2
 
 from ....exporters.protocol import journal, layout
 from ...model.errors import UserError
-from ...spool.reader import Tail
+from ...spool.tail import Tail
 from ...text.formats import Text, duration, locale_language, printable
 from ...text.masking import mask
 from ..client import Client
 from ..views import chart, job_text
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _USES = {
     "kept": ("green", Text("steps that were kept", "保留下来的训练")),
@@ -27,12 +32,16 @@ _USES = {
 _LOG_BYTES, _LOG_LINES, _MOST_NODES, _MOST_ROWS = 32 << 10, 60, 4, 500
 
 
-def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _host_of(spool: str) -> str | None:
+    return runner.host if (runner := journal.read(spool).runner) else None
+
+
+def _log_ends(client: Client, job: schemas.Job) -> Iterator[tuple[str, str]]:
     secrets = client.home.secrets(int(job["id"]))
     for attempt in job["attempts"]:
         folder = client.home.attempt(int(job["id"]), attempt["number"])
-        hosts = {node: journal.read(str(node)).get("runner", {}).get("host") for node in sorted(folder.glob("node-*"))}
-        blamed = (attempt["diagnosis"] or {}).get("host")
+        hosts = {Path(spool): _host_of(spool) for spool in layout.spools(str(folder)) if spool != str(folder)}
+        blamed = attempt["diagnosis"]["host"] if attempt["diagnosis"] else None
         for spool in sorted(hosts, key=lambda node: hosts[node] != blamed)[:_MOST_NODES] or [folder]:
             tail = Tail(spool, layout.OUTPUT)
             tail.catch_up(_LOG_BYTES)
@@ -44,22 +53,23 @@ def _log_ends(client: Client, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield f"{attempt['number']}" + (f" ({hosts[spool]})" if hosts else ""), "\n".join(shown)
 
 
-def _charts(job: dict[str, Any], curves: list[dict[str, Any]], language: str) -> Iterator[tuple[str, Any]]:
+def _charts(job: schemas.Job, curves: list[schemas.Curve], language: str) -> Iterator[tuple[str, chart.Chart | None]]:
     """A pair for each run."""
-    names = (
+    names: dict[int | None, str] = (
         {run["number"]: printable(run["name"]) for run in job["runs"]} if job_text.has_several_runs(job) else {None: ""}
     )
     resumed = [a for a in job["attempts"][1:] if a["resumed_step"] or not a["resumed_from"]]
     for number, name in names.items():
-        own = [{**c, **run} for c in curves for run in c["runs"] if run["run"] == number] if number else curves
+        own = {c["attempt"]: run["points"] for c in curves for run in c["runs"] if run["run"] == number}
+        own = own if number else {curve["attempt"]: curve["points"] for curve in curves}
         rollbacks = {a["number"]: a["resumed_step"] or 0 for a in resumed if number in (None, a["run"])}
         whose = Text(f", run {number}: {name}", f"，训练 {number}：{name}") if number else Text()
         for column, title in enumerate((Text("Loss", "损失"), Text("Gradient norm", "梯度范数")), 1):
             yield title.get(language) + whose.get(language), chart.of(own, column, rollbacks)
 
 
-def _page(client: Client, job: dict[str, Any]) -> str:
-    curves, language = client.call("GET", f"/jobs/{job['id']}/curves"), locale_language()
+def _page(client: Client, job: schemas.Job) -> str:
+    curves, language = client.curves(job["id"]), locale_language()
     total = sum(curves["seconds"].values())
     spent = [
         (colour, f"{label.get(language)}: {duration(seconds)} ({seconds / total:.0%})", seconds / total)

@@ -1,14 +1,20 @@
 """`trainmedic stacks`"""
 
+from __future__ import annotations
+
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from ...text.formats import duration, locale_language, number_ranges, printable
 from ..client import Client, job_path
 from ..views.terminal import print_json
 
+if TYPE_CHECKING:
+    from ...api import schemas
+
 
 def stacks(arguments: Namespace) -> None:
-    found = Client().call("GET", f"{job_path(arguments.job)}/stacks?language={locale_language()}")
+    found: schemas.Stacks = Client().call("GET", f"{job_path(arguments.job)}/stacks?language={locale_language()}")
     if arguments.json:
         print_json(found)
         return

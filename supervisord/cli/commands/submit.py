@@ -1,6 +1,7 @@
 """`trainmedic submit` and `run`"""
 
 import base64
+import dataclasses
 import os
 import signal
 import sys
@@ -9,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import UserError
+from ...model.job import JobSpec
 from ...model.lifecycle import JobState
-from ...settings import config, job_options, toml_file
+from ...settings import job_options
 from ...settings.toml_file import Table
-from ...text.formats import locale_language
-from .. import stdin, submission
+from .. import output, stdin, submission
 from ..client import Client
 from ..views.terminal import note, print_json
-from . import logs
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
@@ -26,46 +26,36 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     except FileNotFoundError:
         raise UserError("The current directory has been deleted. Change to one that exists.") from None
     words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    flags = {key: value for key in job_options.OPTIONS if (value := getattr(arguments, key, None)) not in (None, [])}
-    flags = {key: value for key, value in {**flags, "command": words}.items() if value != []}
+    given = {
+        key: getattr(arguments, key, None) for key in ("env", *(each.name for each in dataclasses.fields(JobSpec)))
+    }
+    flags = {key: value for key, value in {**given, "command": words}.items() if value not in (None, [])}
     if arguments.file:
+        from ...settings import job_file, toml_file  # with pydantic
+
         path = Path(arguments.file).expanduser()
-        file = toml_file.load(path)
-        file.check(job_options.OPTIONS)
+        file = job_file.checked(toml_file.load(path))
         if "cwd" in file.values:  # it is relative to the file
             values["cwd"] = os.path.join(path.absolute().parent, os.path.expanduser(file.values["cwd"]))
-        file.values = {**file.values, **{key: flags[key] for key in flags.keys() - {"env"}}, **values}
-        values = {
-            **file.values,
-            "command": job_options.from_table(file).command,
-        }  # here, so that an error names its line
-        flags["env"] = job_options.env_of(file) | job_options.env_of(Table(flags, "", []))
+        file = file.with_values({**file.values, **{key: flags[key] for key in flags.keys() - {"env"}}, **values})
+        values = {**file.values, "command": job_options.from_table(file).command}  # here, so that an error has its line
+        flags["env"] = job_options.env_of(file) | job_options.env_of(Table(flags))
     return values | flags
 
 
-def _request(arguments: Namespace, terminal: list[int] | None = None) -> dict[str, Any]:
-    body = submission.request(_options(arguments), terminal)
-    given = stdin.take(body["job"]["command"])
+def _prepare(arguments: Namespace, terminal: list[int] | None = None) -> submission.Submission:
+    prepared = submission.prepare(_options(arguments), terminal)
+    given = stdin.take(prepared.job.command)
     if given is None:
         note("warning: stdin is a pipe with nothing in it yet, so the job's is empty. To say so: < /dev/null")
-    elif given:
-        body["shell"]["stdin"] = base64.b64encode(given).decode()
-    return body
-
-
-def send(client: Client, body: dict[str, Any]) -> dict[str, Any]:
-    config.load(client.home.config)
-    submitted = dict(client.call("POST", f"/jobs?language={locale_language()}", body))
-    for warning in submitted["warnings"]:
-        note(f"warning: {warning}")
-    if submitted["waiting_for"] and not submitted["attempts"]:
-        note(f"job {submitted['id']} waits: {submitted['waiting_for']}.")
-    return submitted
+    if not given:
+        return prepared
+    return prepared._replace(shell=dataclasses.replace(prepared.shell, stdin=base64.b64encode(given).decode()))
 
 
 def submit(arguments: Namespace) -> None:
     client = Client()
-    job = send(client, _request(arguments))
+    job = submission.send(client, _prepare(arguments))
     if arguments.json:
         print_json(job)
     else:
@@ -76,13 +66,13 @@ def submit(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> int:
     screen = sys.stderr if arguments.json else sys.stdout
     size = os.get_terminal_size(screen.fileno()) if screen.isatty() else None
-    body = _request(arguments, size and [size.lines or 24, size.columns or 80])
+    prepared = _prepare(arguments, size and [size.lines or 24, size.columns or 80])
     if arguments.foreground:
         from . import foreground
 
-        return foreground.run(body, arguments.json)
+        return foreground.run(prepared, arguments.json)
     client = Client()
-    job = send(client, body)
+    job = submission.send(client, prepared)
     number = job["id"]
     for ending in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
         signal.signal(ending, signal.default_int_handler)
@@ -92,10 +82,10 @@ def run(arguments: Namespace) -> int:
             "detaches."
         )
         client.warn_of_problems()
-        job = logs.follow(client, number, first=1, to_stderr=arguments.json)
+        ended = output.follow(client, number, first=1, to_stderr=arguments.json)
     except (KeyboardInterrupt, OSError):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the terminal often closes right after Ctrl-C
-        logs.restore_terminal()
+        output.restore_terminal()
         note(
             f"detached; job {number} goes on.\n"
             f"  Come back: trainmedic logs -f {number}\n  Cancel:    trainmedic cancel {number}"
@@ -103,4 +93,4 @@ def run(arguments: Namespace) -> int:
         os._exit(1)  # nothing more can be flushed to a terminal that has gone
     if arguments.json:
         print_json(client.job(number))
-    return 0 if job["state"] == JobState.SUCCEEDED else 1
+    return 0 if ended["state"] == JobState.SUCCEEDED else 1

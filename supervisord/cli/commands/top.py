@@ -1,5 +1,7 @@
 """`trainmedic top`"""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import os
@@ -9,23 +11,27 @@ import termios
 import tty
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ...text.formats import duration, locale_language, printable
+from ...model.lifecycle import JobState
+from ...text.formats import duration, printable
 from ..client import BusyError, Client
 from ..views import job_text
 from . import gpus
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_JOBS, _LEAST_JOBS, _MOST_RANKS = 20, 5, 8
 
 
-def sparkline(values: Sequence[Any], width: int) -> str:
+def sparkline(values: Sequence[schemas.Number], width: int) -> str:
     """Each bar is the peak of its steps, on a log scale where the values span decades. `!` is a NaN."""
     numbers = [float(value) for value in values if value is not None]
     count = min(width, len(numbers))
@@ -47,20 +53,25 @@ def _table(rows: Sequence[Sequence[object]]) -> Table:
     return table
 
 
-def _job_row(client: Client, job: dict[str, Any], width: int) -> list[object]:
-    curves = client.call("GET", f"/jobs/{job['id']}/curves")["attempts"]
+def _job_row(client: Client, job: schemas.Job, width: int) -> list[object]:
+    curves = client.curves(job["id"])["attempts"]
     points, step, total = curves[-1]["points"] if curves else [], job["step"], job["total_steps"]
-    row = [job["id"], job["name"], job["state"], f"{step}/{total} {step / total:.0%}" if total else step]
+    row: list[object] = [
+        job["id"],
+        job["name"],
+        job["state"],
+        f"{step}/{total} {step / total:.0%}" if total and step is not None else step,
+    ]
     row.append(job["seconds_left"] and duration(job["seconds_left"]))
     for column in (1, 2):
-        values = [point[column] for point in points if point[column] is not None]
+        values = [value for point in points if (value := point[column]) is not None]
         row.append(f"{sparkline(values, width)} {float(values[-1]):.3g}" if values else None)
     return row
 
 
 def _screen(client: Client, only: str | None, width: int) -> RenderableType:
-    listed = client.call("GET", f"/jobs?limit={_LEAST_JOBS}&language={locale_language()}")
-    listed.sort(key=lambda job: (job["state"] != "running", bool(job["ended"]), -int(job["id"])))
+    listed = client.jobs(_LEAST_JOBS)
+    listed.sort(key=lambda job: (job["state"] != JobState.RUNNING, bool(job["ended"]), -int(job["id"])))
     jobs = [client.job(job) for job in ([only] if only else [job["id"] for job in listed[:_MOST_JOBS]])]
     head = ("ID", "NAME", "STATE", "STEP", "LEFT", "LOSS", "GRAD NORM")
     rows = [_job_row(client, job, min(max((width - 66) // 2, 4), 30)) for job in jobs]
@@ -70,18 +81,18 @@ def _screen(client: Client, only: str | None, width: int) -> RenderableType:
         found = [finding["summary"] for finding in job["findings"] if finding["attempt"] == len(job["attempts"])]
         past = [f"restart {job['restarts']}, after {job['last_cause']}"] * bool(job["restarts"] and job["last_cause"])
         notes += [f"job {job['id']}: {text}" for text in filter(None, [job["waiting_for"], *past, *found[-2:]])]
-    notes += client.call("GET", "/agent")["problems"]
+    notes += client.status()["problems"]
     parts += [Text(printable(note), "yellow", no_wrap=True, overflow="ellipsis") for note in notes]
-    if devices := client.call("GET", "/gpus"):
+    if devices := client.gpus():
         parts += ["", _table(gpus.rows(devices))]
     keys, indexes = (
         ("rank", "host", "step", "step_seconds", "loss", "grad_norm", "learning_rate"),
         {d["uuid"]: d["index"] for d in devices},
     )
     ranks = [
-        [job["id"], *(rank[key] for key in keys), indexes.get(rank["gpu"])]
+        [job["id"], *(rank.get(key) for key in keys), indexes.get(rank["gpu"] or "")]
         for job in jobs
-        for rank in (job["ranks"] if only else job["ranks"][:_MOST_RANKS] * (job["state"] == "running"))
+        for rank in (job["ranks"] if only else job["ranks"][:_MOST_RANKS] * (job["state"] == JobState.RUNNING))
     ]
     if ranks:
         parts += ["", _table([("JOB", "RANK", "HOST", "STEP", "S/STEP", "LOSS", "GRAD NORM", "RATE", "GPU"), *ranks])]

@@ -1,9 +1,14 @@
 """Where the lines, ticks and marks of a curve go."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 WIDTH, HEIGHT, LEFT, TOP = 900, 240, 64, 16
 _HEADROOM = 1e4  # over the usual value: a blow-up to 1e30 would flatten all the rest
@@ -25,9 +30,12 @@ def _ticks(low: float, high: float, least: float = 0) -> list[float]:
     return [unit * n for n in range(math.ceil(low / unit), math.floor(high / unit) + 1)]
 
 
-def of(curves: Sequence[Mapping[str, Any]], column: int, rollbacks: Mapping[int, int]) -> Chart | None:
-    """`rollbacks` are the steps that attempts went back to."""
-    series = {c["attempt"]: [(p[0], float(p[column])) for p in c["points"] if p[column] is not None] for c in curves}
+def of(curves: Mapping[int, Sequence[schemas.Point]], column: int, rollbacks: Mapping[int, int]) -> Chart | None:
+    """Both are by attempt. `rollbacks` are the steps that attempts went back to."""
+    series = {
+        attempt: [(point[0], float(value)) for point in points if (value := point[column]) is not None]
+        for attempt, points in curves.items()
+    }
     values = sorted(value for _, value in itertools.chain(*series.values()) if math.isfinite(value))
     if not values:
         return None

@@ -1,21 +1,32 @@
 """Jobs as people read them."""
 
+from __future__ import annotations
+
 import datetime
 import shlex
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...model.cause import Cause
 from ...model.finding import FindingKind
+from ...model.lifecycle import JobState
 from ...text.formats import duration, locale_language, printable, size
 from .terminal import diagnosis_lines, paint, table
+
+if TYPE_CHECKING:
+    from ...api import schemas
 
 _SHOWN, _RUNS_SHOWN = 8, 30
 _BUT = {
     FindingKind.RUN_RUINED: ", but with a ruined run",
     FindingKind.RUN_FAILED: ", but with a run that was cut short",
 }
-STATE_COLOURS = {"running": "blue", "restarting": "yellow", "succeeded": "green", "failed": "red"}
+STATE_COLOURS: dict[str, str] = {
+    JobState.RUNNING: "blue",
+    JobState.RESTARTING: "yellow",
+    JobState.SUCCEEDED: "green",
+    JobState.FAILED: "red",
+}
 
 
 def local(stamp: str) -> str:
@@ -31,12 +42,12 @@ def short(value: object) -> object:
     return f"{value:.4g}" if isinstance(value, float) else value
 
 
-def listing(jobs: list[dict[str, Any]]) -> list[str]:
+def listing(jobs: list[schemas.Summary]) -> list[str]:
     if not jobs:
         return ["No jobs yet. Start one: trainmedic run -- COMMAND"]
     rows = [
         (
-            *(job[key] for key in ("id", "name", "state", "step", "restarts", "last_cause")),
+            *(job.get(key) for key in ("id", "name", "state", "step", "restarts", "last_cause")),
             local(job["submitted"]),
             lasted(job["submitted"], job["ended"]),
             job["waiting_for"] or "",
@@ -48,15 +59,15 @@ def listing(jobs: list[dict[str, Any]]) -> list[str]:
     return table([head, *rows], {2: STATE_COLOURS})
 
 
-class Event(NamedTuple):
+class TimelineEntry(NamedTuple):
     time: str
     colour: str | None
     head: str
     lines: Sequence[str] = ()
 
 
-def timeline(job: dict[str, Any]) -> list[Event]:
-    events = [Event(job["submitted"], None, f"Submitted in {job['cwd']}")]
+def timeline(job: schemas.Job) -> list[TimelineEntry]:
+    events = [TimelineEntry(job["submitted"], None, f"Submitted in {job['cwd']}")]
     for attempt in job["attempts"]:
         number, diagnosis = attempt["number"], attempt["diagnosis"]
         where = (
@@ -64,7 +75,7 @@ def timeline(job: dict[str, Any]) -> list[Event]:
         )
         where += f" as Slurm job {attempt['slurm_job']}" if attempt["slurm_job"] else ""
         events.append(
-            Event(
+            TimelineEntry(
                 attempt["started"],
                 "blue",
                 f"Attempt {number} started{where}",
@@ -73,32 +84,32 @@ def timeline(job: dict[str, Any]) -> list[Event]:
         )
         for finding in (finding for finding in job["findings"] if finding["attempt"] == number):
             when = min(finding["time"], attempt["ended"] or finding["time"])
-            events.append(Event(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
-        if attempt["ended"]:
-            is_success = bool(diagnosis) and diagnosis["category"] == Cause.SUCCESS
+            events.append(TimelineEntry(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
+        if attempt["ended"] and attempt["decision"]:
+            is_success = diagnosis is not None and diagnosis["category"] == Cause.SUCCESS
             head = f"Attempt {number} ended after {lasted(attempt['started'], attempt['ended'])}"
             head += "" if attempt["last_step"] is None else f", at step {attempt['last_step']}"
             head += "" if attempt["exit_code"] is None else f", exit status {attempt['exit_code']}"
             lines = diagnosis_lines(diagnosis, locale_language()) if diagnosis and not is_success else []
             colour = "green" if is_success else "red" if diagnosis else None
-            events.append(Event(attempt["ended"], colour, head, [*lines, attempt["decision"]["reason"]]))
+            events.append(TimelineEntry(attempt["ended"], colour, head, [*lines, attempt["decision"]["reason"]]))
     if job["ended"] and not job["attempts"]:
-        events.append(Event(job["ended"], None, job["note"] or "Cancelled before it started"))
+        events.append(TimelineEntry(job["ended"], None, job["note"] or "Cancelled before it started"))
     if job["waiting_for"]:
         due = job["next_attempt_at"] or datetime.datetime.now(datetime.UTC).isoformat()
-        events.append(Event(due, "yellow", f"Waiting: {job['waiting_for']}"))
+        events.append(TimelineEntry(due, "yellow", f"Waiting: {job['waiting_for']}"))
     return events
 
 
-def headline(job: dict[str, Any]) -> str:
+def headline(job: schemas.Job) -> str:
     goodput = "" if job["goodput"] is None else f", goodput {job['goodput']:.0%}"
     left = f", about {duration(job['seconds_left'])} left" if job["seconds_left"] else ""
     kinds = {finding["kind"] for finding in job["findings"] if finding["attempt"] == len(job["attempts"])}
-    but = next((words for kind, words in _BUT.items() if kind in kinds and job["state"] == "succeeded"), "")
+    but = next((words for kind, words in _BUT.items() if kind in kinds and job["state"] == JobState.SUCCEEDED), "")
     return f"{job['state']}{but}, {lasted(job['submitted'], job['ended'])}{goodput}{left}"
 
 
-def of_job(job: dict[str, Any]) -> list[str]:
+def of_job(job: schemas.Job) -> list[str]:
     story, day = [paint(printable(f"Job {job['id']} ({job['name']}): {headline(job)}"), "bold")], ""
     for event in timeline(job):
         date, clock = local(event.time).split()
@@ -111,7 +122,7 @@ def of_job(job: dict[str, Any]) -> list[str]:
         lines += ["", "These settings from the start, without trainmedic:", f"  $ {job['without_trainmedic']}"]
     if job["ranks"]:
         keys = ("rank", "host", "pid", "step", "loss", "grad_norm", "learning_rate")
-        rows = [[short(rank[key]) for key in keys] for rank in job["ranks"][:_SHOWN]]
+        rows = [[short(rank.get(key)) for key in keys] for rank in job["ranks"][:_SHOWN]]
         lines += ["", *table([[key.upper().replace("_", " ") for key in keys], *rows])]
     several = has_several_runs(job)
     if several:
@@ -126,11 +137,11 @@ def of_job(job: dict[str, Any]) -> list[str]:
     return story + [printable(line) for line in lines]
 
 
-def has_several_runs(job: dict[str, Any]) -> bool:
+def has_several_runs(job: schemas.Job) -> bool:
     return any(run["number"] > 1 for run in job["runs"])
 
 
-def run_rows(job: dict[str, Any], most: int) -> list[list[object]]:
+def run_rows(job: schemas.Job, most: int) -> list[list[object]]:
     rows: list[list[object]] = [["RUN", "ATTEMPT", "STEPS", "RATE", "STATE", "NAME"]]
     for run in job["runs"][-most:]:
         steps = "none" if run["last_step"] is None else f"{run['first_step']}-{run['last_step']}"
@@ -139,13 +150,13 @@ def run_rows(job: dict[str, Any], most: int) -> list[list[object]]:
     return rows
 
 
-def _whereabouts(checkpoint: dict[str, Any]) -> str:
+def _whereabouts(checkpoint: schemas.Checkpoint) -> str:
     if checkpoint["set_aside"]:
         return f"moved to {checkpoint['set_aside']}"
     return str(checkpoint["path"]) + " (gone or replaced)" * (checkpoint["available"] is False)
 
 
-def _settings(attempt: dict[str, Any], several: bool) -> list[str]:
+def _settings(attempt: schemas.Attempt, several: bool) -> list[str]:
     changed, whose = attempt["adjustments"], f" of run {attempt['run']}" * bool(several and attempt["run"])
     body = [
         "$ " + shlex.join([*(f"{key}={value}" for key, value in changed["variables"].items()), *attempt["command"]])

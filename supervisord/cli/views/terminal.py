@@ -1,14 +1,19 @@
 """Printing for people and for scripts."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...text.formats import printable
+
+if TYPE_CHECKING:
+    from ...model import rendered
 
 _COLOURS = {"red": 31, "green": 32, "yellow": 33, "blue": 36, "bold": 1}
 _LABELS = {
@@ -17,7 +22,7 @@ _LABELS = {
 }
 
 
-def print_json(content: Any) -> None:
+def print_json(content: object) -> None:
     text = json.dumps(content, indent=2, ensure_ascii=False)
     try:
         text.encode(sys.stdout.encoding)
@@ -57,7 +62,7 @@ def table(rows: Sequence[Sequence[object]], colours: Mapping[int, Mapping[str, s
     return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
 
 
-def diagnosis_lines(diagnosis: dict[str, Any], language: str, with_advice: bool = True) -> list[str]:
+def diagnosis_lines(diagnosis: rendered.Diagnosis, language: str, with_advice: bool = True) -> list[str]:
     cause, rank, confidence, evidence, knock_on, advice = _LABELS[language]
     where = "" if diagnosis["rank"] is None else f", {rank} {diagnosis['rank']}"
     where += f" ({diagnosis['host']})" if diagnosis.get("host") else ""

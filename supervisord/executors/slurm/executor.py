@@ -1,7 +1,6 @@
 """Each attempt is one Slurm job. Its runners write their spools to the shared disk."""
 
 import contextlib
-import json
 import logging
 import os
 import re
@@ -9,14 +8,14 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
-from ....exporters.protocol import layout, orders
+from ....exporters.protocol import layout, orders, wire
 from ...home.paths import write_private
+from ...model.attempt import SlurmJob
 from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
 from ...model.plan import Plan
-from ...spool.reader import Tail
+from ...spool.tail import Tail
 from ...text.formats import Text, printable
 from .. import runtime
 from ..base import Executor, UnreachableError
@@ -40,12 +39,11 @@ _DISK_SECONDS = 3.0  # for a node's last words to show on the shared disk
 _PATIENCE = 40.0  # for the runners to end the job themselves, before scancel does
 
 
-def record_of(attempt: Path) -> dict[str, Any]:
-    """`id` once Slurm has the job, and `state` once that has ended."""
+def record_of(attempt: Path) -> SlurmJob:
     try:
-        return dict(json.loads((attempt / RECORD).read_bytes()))
+        return wire.decode(SlurmJob, (attempt / RECORD).read_bytes())
     except FileNotFoundError:
-        return {}
+        return SlurmJob()
 
 
 def _failed_nodes(attempt: Path) -> list[str]:
@@ -60,7 +58,7 @@ def _failed_nodes(attempt: Path) -> list[str]:
 class Slurm(Executor):
     def __init__(self, spec: JobSpec, shell: Shell) -> None:
         super().__init__(spec, shell)
-        self._record: dict[str, Any] = {}
+        self._record = SlurmJob()
         self._hurry = threading.Event()
         self._is_ending = False
         self._stopped_at: float | None = None
@@ -89,9 +87,9 @@ class Slurm(Executor):
         runtime.release(attempt)
         self._record, self._is_ending, self._stopped_at, self._ended_at = record_of(attempt), False, None, None
         self.waits_for = Text("being submitted to Slurm", "正在提交到 Slurm")
-        threading.Thread(target=self._follow, args=(attempt, plan), daemon=True).start()
+        threading.Thread(target=self._poll_until_ended, args=(attempt, plan), daemon=True).start()
 
-    def tend(self, attempt: Path, is_ending: bool) -> None:
+    def poll(self, attempt: Path, is_ending: bool) -> None:
         if is_ending and not self._is_ending:
             self._is_ending = True
             self._hurry.set()
@@ -102,56 +100,60 @@ class Slurm(Executor):
             self._stopped_at = time.monotonic()
             self._hurry.set()
 
-    def closing(self, attempt: Path, has_exited: bool) -> dict[str, Any] | None:
+    def has_ended(self, attempt: Path, has_exited: bool) -> bool:
         """Only Slurm knows that nothing is left. A node that it has lost gets time to read the orders."""
-        if "state" not in (record := self._record):
-            return None
+        if not (state := self._record.state):
+            return False
         if not has_exited and (attempt / "claim").exists():
             super().stop(attempt)
             self._ended_at = self._ended_at or time.monotonic()
-            if time.monotonic() < self._ended_at + (_PATIENCE if record["state"] == "NODE_FAIL" else _DISK_SECONDS):
-                return None
-        return {"slurm": record}
+            return time.monotonic() >= self._ended_at + (_PATIENCE if state == "NODE_FAIL" else _DISK_SECONDS)
+        return True
 
-    def _keep(self, attempt: Path, **fields: Any) -> bool:
-        write_private(attempt / RECORD, json.dumps(self._record | fields).encode())
-        self._record = self._record | fields
-        return "state" in fields
+    def slurm_job(self) -> SlurmJob:
+        return self._record
 
-    def _follow(self, attempt: Path, plan: Plan) -> None:
+    def _keep(self, attempt: Path, record: SlurmJob) -> None:
+        write_private(attempt / RECORD, wire.encode(record))
+        self._record = record
+
+    def _poll_until_ended(self, attempt: Path, plan: Plan) -> None:
         """Polls come quickly after something has happened, and then ever more slowly."""
         pause, since = 0.5, time.monotonic()
-        while "state" not in (record := self._record):
+        while not self._record.state:
             try:
-                if self._look(attempt, plan, since) if record else self._submit(attempt, plan):
-                    return
+                if self._record.tried:
+                    self._look(attempt, plan, since)
+                else:
+                    self._submit(attempt, plan)
             except (UserError, OSError) as error:
                 said = printable(str(error))
                 self.waits_for = Text(f"Slurm does not answer: {said}", f"Slurm 无响应：{said}")
-                logging.getLogger(__name__).warning("%s", self.waits_for.en)
+                logging.getLogger(__name__).warning("%s", self.waits_for.get("en"))
             since, pause = time.monotonic(), min(1.5 * pause, _SLOWEST_POLL)
-            if self._hurry.wait(pause):
+            if not self._record.state and self._hurry.wait(pause):
                 self._hurry.clear()
                 since, pause = time.monotonic(), 0.5
 
-    def _submit(self, attempt: Path, plan: Plan) -> bool:
-        """Returns whether the attempt has ended. A submission whose answer was lost is found by `_look`."""
+    def _submit(self, attempt: Path, plan: Plan) -> None:
+        """A submission whose answer was lost is found by `_look`."""
         if orders.is_ordered_to_stop(str(attempt)):
-            return self._keep(attempt, state="CANCELLED")
-        self._keep(attempt, tried=True)
+            return self._keep(attempt, SlurmJob(state="CANCELLED"))
+        self._keep(attempt, SlurmJob(tried=True))
         refusal = ""
         # A node that failed is down, or has been repaired. Where too few others exist, the job waits for it.
         for excluded in ([*plan.excluded, *plan.avoided], plan.excluded)[: 1 + bool(plan.avoided)]:
             try:
-                return self._keep(attempt, id=self._sbatch(attempt, excluded).split()[-1].partition(";")[0])
+                number = self._sbatch(attempt, excluded).split()[-1].partition(";")[0]
+                return self._keep(attempt, SlurmJob(tried=True, id=number))
             except UnreachableError:
                 raise
             except UserError as error:
                 refusal = str(error)
-        return self._keep(attempt, state="REFUSED", error=refusal)
+        return self._keep(attempt, SlurmJob(tried=True, state="REFUSED", error=refusal))
 
-    def _look(self, attempt: Path, plan: Plan, since: float) -> bool:
-        number, script = self._record.get("id"), str(attempt / "job.sbatch")
+    def _look(self, attempt: Path, plan: Plan, since: float) -> None:
+        number, script = self._record.id, str(attempt / "job.sbatch")
         entries = controller.Controller.of(self.shell.env).entries(self.shell.env, since)
         ours = [entry for entry in entries if entry.id == number or entry.script == script]
         has_run = (attempt / "claim").exists()
@@ -161,14 +163,16 @@ class Slurm(Executor):
         if not live:
             state = ours[0].state if ours else self._accounted(number)
             failed = _failed_nodes(attempt) if state == "NODE_FAIL" else []
-            return self._keep(attempt, id=number or (ours and ours[0].id) or None, state=state, failed_nodes=failed)
+            return self._keep(
+                attempt, SlurmJob(True, number or (ours[0].id if ours else None), state, failed_nodes=failed)
+            )
         if not number:
-            self._keep(attempt, id=live[0].id)
+            self._keep(attempt, SlurmJob(tried=True, id=live[0].id))
         said = printable(live[0].reason if live[0].reason != "None" else live[0].state.lower())
         self.waits_for = Text(f"Slurm job {live[0].id} is pending: {said}", f"Slurm 作业 {live[0].id} 排队中：{said}")
         if self._stopped_at is not None and (not has_run or time.monotonic() > self._stopped_at + _PATIENCE):
             self._call("scancel", *(entry.id for entry in live))
-        return False
+        return None
 
     def _accounted(self, number: str | None) -> str:
         """The controller forgets a job five minutes after its end, and not every cluster keeps accounts."""

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from ...model.errors import UserError
 from ...model.job import JobSpec
@@ -31,8 +31,14 @@ def header(path: str) -> list[str]:
     return opening[:1] + [line for line in opening[1:] if line.startswith("#SBATCH")]
 
 
-def of_script(command: Sequence[str], cwd: str) -> dict[str, Any]:
-    """The options that run `sbatch [OPTIONS] SCRIPT`, or a script with #SBATCH lines, as it is. Else nothing."""
+class BatchScript(NamedTuple):
+    path: str
+    command: list[str]  # that runs it on a node
+    options: list[str]  # that sbatch was given
+
+
+def of_script(command: Sequence[str], cwd: str) -> BatchScript | None:
+    """Where the command is `sbatch [OPTIONS] SCRIPT`, or a script with #SBATCH lines."""
     program = os.path.basename(command[0])
     last = {"sbatch": len(command), **dict.fromkeys(_SHELLS, 2)}.get(program, 1)
     for at, word in enumerate(command[:last]):
@@ -41,11 +47,11 @@ def of_script(command: Sequence[str], cwd: str) -> dict[str, Any]:
             if "\r" in "".join(lines) or not lines[0].startswith("#!"):
                 raise UserError(f"{word} must begin with #!/bin/bash, and have Unix line ends. Try: dos2unix {word}")
             shell = re.sub(r"^#!\s*(\S*/env\s+(-S\s+)?)?", "", lines[0]).split()
-            extra = [shlex.join(command[1:at])] if program == "sbatch" else []
-            return {"command": [*shell, os.path.normpath(path), *command[at + 1 :]], "sbatch": extra, "script": path}
+            extra = [shlex.join(command[1:at])] if program == "sbatch" and at > 1 else []
+            return BatchScript(path, [*shell, os.path.normpath(path), *command[at + 1 :]], extra)
     if program == "sbatch":
         raise UserError("No batch script follows `sbatch`. Name one that exists and begins with #!.")
-    return {}
+    return None
 
 
 def _users_options(spec: JobSpec) -> tuple[list[str], list[str]]:

@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from ....exporters.protocol.checkpoints import FileKind, Framework
 from ....exporters.protocol.runs import Save
-from ...checkpoints import custody
-from ...model.checkpoint import Checkpoint, File
+from ...checkpoints.custody import Move, MoveAction
+from ...model.checkpoint import Checkpoint, CheckpointHealth, File, FileRole
 from ...text.formats import printable
 from .. import runtime
 from ..base import UnreachableError
@@ -36,15 +37,16 @@ _BOOT = (
     "f.write(sys.stdin.buffer.read(int(a[2])));f.flush();sys.path.insert(0,a[3]+str(f.fileno()));"
     "from trainmedic.supervisord.executors.ssh import remote;remote.serve()"
 )
+_MAY_BE_SENT = (Checkpoint, CheckpointHealth, File, FileKind, FileRole, Framework, Move, MoveAction, Save)
 _CLOSED = "the connection was closed"
 _TOO_OLD = "its python3 is older than 3.8; name another with python under [ssh] in config.toml"
 
 
-class _Answer(pickle.Unpickler):
+class _ReplyUnpickler(pickle.Unpickler):
     """A host can send data and checkpoints, but nothing that would run here."""
 
     def find_class(self, module: str, name: str) -> Any:
-        for kind in (Checkpoint, File, custody.Move, Save):
+        for kind in _MAY_BE_SENT:
             if (module, name) == (kind.__module__, kind.__name__):
                 return kind
         raise pickle.UnpicklingError(name)
@@ -71,7 +73,7 @@ class Connection:
                 size = int(self._take_until(b"\n"))
                 while len(self._received) < size:
                     self._receive()
-                number, result = _Answer(io.BytesIO(self._received[:size])).load()
+                number, result = _ReplyUnpickler(io.BytesIO(self._received[:size])).load()
                 del self._received[:size]
             except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
                 self.close()

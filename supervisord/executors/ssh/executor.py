@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ....exporters.protocol import journal, layout, orders
+from ....exporters.protocol.journal import Exit, Lost
 from ...checkpoints import inspect
 from ...home.paths import write_private
 from ...model.checkpoint import Checkpoint
@@ -94,18 +95,18 @@ class Ssh(Executor):
         self.waits_for = Text("starting on the hosts", "正在各主机上启动")
         for number, spool in enumerate(self.spools(attempt)):
             spool.mkdir(exist_ok=True)
-            threading.Thread(target=self._follow, args=(attempt, number, spool), daemon=True).start()
+            threading.Thread(target=self._poll_until_ended, args=(attempt, number, spool), daemon=True).start()
 
-    def tend(self, attempt: Path, is_ending: bool) -> None:
+    def poll(self, attempt: Path, is_ending: bool) -> None:
         said = "; ".join(list(self._troubles.values())[:3])
-        self.blind = Text(f"cannot reach {said}", f"无法连接 {said}") if said else Text()
+        self.unreachable = Text(f"cannot reach {said}", f"无法连接 {said}") if said else Text()
 
-    def is_out_of_sight(self, spool: Path) -> bool:
+    def is_unreachable(self, spool: Path) -> bool:
         return spool.name in map(layout.node_name, list(self._troubles))
 
-    def _follow(self, attempt: Path, number: int, spool: Path) -> None:
+    def _poll_until_ended(self, attempt: Path, number: int, spool: Path) -> None:
         connection, there, place = self._connections[number], None, (number, "", "", 0.0)
-        while spool.exists() and "exit" not in journal.read(str(spool)):
+        while spool.exists() and not journal.read(str(spool)).exit:
             try:
                 if not there:
                     folder, clock = self._locate(connection)
@@ -126,8 +127,8 @@ class Ssh(Executor):
     def _install(self, connection: Connection, attempt: Path, there: str, spool: Path) -> bool:
         if connection.call(remote.is_installed, there):
             return True
-        if journal.read(str(spool)):  # it has run there, and must not be started a second time
-            layout.write_journal(str(spool), "exit", code=None, lost="runner")
+        if any(journal.read(str(spool))):  # it has run there, and must not be started a second time
+            journal.append(str(spool), Exit(None, lost=Lost.RUNNER))
             return False
         ours, theirs = (json.dumps(os.path.dirname(path))[1:-1].encode() for path in (attempt, there))
         paths = [attempt / layout.LAUNCH, *attempt.glob("runtime/**/*"), *attempt.glob("config-*/*")]

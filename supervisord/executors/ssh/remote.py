@@ -13,7 +13,6 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any
 
 from ....exporters.protocol import journal, layout, orders
 from ...runner import control, node
@@ -43,7 +42,7 @@ def locate(folder: str) -> tuple[str, float]:
     return os.path.abspath(os.path.expanduser(folder)), time.time()
 
 
-def describe(command: list[str], cwd: str, path: str) -> dict[str, Any]:
+def describe(command: list[str], cwd: str, path: str) -> dict[str, str]:
     """What must be the same on all hosts."""
     if not os.path.isdir(cwd):
         return {"missing": f"the directory {cwd}"}
@@ -52,7 +51,7 @@ def describe(command: list[str], cwd: str, path: str) -> dict[str, Any]:
     program = shutil.which(command[0], path=path)
     if not program:
         return {"missing": f"the command {command[0]}"}
-    facts: dict[str, Any] = {}
+    facts: dict[str, str] = {}
     for name in (part.rpartition("=")[2] for word in command for part in word.split()):
         if name.endswith((".py", ".sh", ".yaml", ".yml", ".json")):
             facts[name] = "missing"
@@ -114,8 +113,8 @@ def clear(job: str) -> bool:
     """Stop whatever attempt of this job still runs here. Once none does, remove their folders and return True."""
     for folder in glob.glob(os.path.join(glob.escape(job), "attempt-*", "node-*")):
         attempt, name = os.path.split(folder)
-        journal = journal.read(folder)
-        if "exit" not in journal and ("runner" in journal or control.has_runner(folder)):
+        written = journal.read(folder)
+        if not written.exit and (written.runner or control.has_runner(folder)):
             orders.order_to_stop(attempt)
             control.ensure_runner(attempt, name)
             return False
@@ -135,7 +134,7 @@ def poll(attempt: str, place: tuple[int, str, str, float], stop: bool, sizes: di
         orders.order_to_stop(attempt)
     folder = node.prepare(attempt, *place)
     control.ensure_runner(attempt, os.path.basename(folder))
-    journal = _beyond(os.path.join(folder, layout.JOURNAL), sizes, _MOST_BYTES)
+    entries = _beyond(os.path.join(folder, layout.JOURNAL), sizes, _MOST_BYTES)
     found, is_whole = {}, True
     for stream in layout.STREAMS:
         room = _MOST_BYTES
@@ -143,7 +142,7 @@ def poll(attempt: str, place: tuple[int, str, str, float], stop: bool, sizes: di
             found[os.path.basename(path)] = data = _beyond(path, sizes, room)
             room -= len(data)
         is_whole = is_whole and room > 0
-    return {**found, layout.JOURNAL: journal if is_whole else journal.partition(b'\n{"type": "exit"')[0]}
+    return {**found, layout.JOURNAL: entries if is_whole else journal.before_exit(entries)}
 
 
 def _beyond(path: str, sizes: dict[str, int], most: int) -> bytes:

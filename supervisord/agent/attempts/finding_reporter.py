@@ -1,0 +1,95 @@
+"""Storing a running attempt's findings, each once, and alerting on them."""
+
+import contextlib
+import time
+
+from ...executors.base import UnreachableError
+from ...model.checkpoint import Checkpoint, CheckpointHealth
+from ...model.finding import Finding, FindingKind
+from ...recovery import resume
+from ...store import tables
+from ...store.database import find_job
+from ...watch import caveats, findings, machine, peers
+from ..context import Context
+from ..notify import messages
+from ..notify.outbox import Outbox
+from .observer import Observer
+
+_UNREACHABLE_SECONDS = 30.0
+_NFS_SECONDS = 65.0  # after which every host sees a new file
+_MOST_STALLS = 10  # for one attempt
+
+
+class FindingReporter:
+    def __init__(self, context: Context, outbox: Outbox, observer: Observer, has_recovered: bool) -> None:
+        self._context, self._outbox, self._observer, self._attempt = context, outbox, observer, observer.attempt
+        self._reported: dict[str, FindingKind] = {}  # by key
+        self._has_recovered = has_recovered
+        self._reached_at = time.monotonic()
+        self._has_checked_sharing = not observer.attempt.spec.hosts
+
+    def check_training(self) -> None:
+        observer, seen, plan = self._observer, self._observer.seen, self._attempt.plan
+        runs = seen.runs.all()
+        for finding in (
+            *findings.find(seen, plan, observer.seconds(time.time())),
+            *caveats.while_running(runs),
+            *filter(None, [caveats.of_resume(plan, observer.proof, runs, has_ended=False)]),
+            *peers.find(seen, observer.device_of_rank),
+            *machine.find(seen, observer.devices_by_host),
+        ):
+            self.report(finding)
+
+    def check_recovery(self) -> None:
+        observer, previous, now = self._observer, self._attempt.previous, time.time()
+        if self._has_recovered or not previous or not previous.is_failure:
+            return
+        if findings.has_recovered(observer.seen, self._attempt.plan, previous, observer.seconds(now)):
+            with self._context.database.transaction() as session:
+                job = find_job(session, self._attempt.job_id)
+                messages.of_recovery(self._context, session, job, previous, observer.outcome(now))
+            self._has_recovered = True
+            self._outbox.wake()
+
+    def check_stall(self) -> None:
+        stalls = sum(kind == FindingKind.STALL for kind in self._reported.values())
+        if stalls < _MOST_STALLS and (finding := findings.of_stall(self._observer.seen, self._observer.clock)):
+            self.report(finding)
+
+    def check_hosts(self) -> None:
+        if unreachable := self._attempt.executor.unreachable:
+            if time.monotonic() > self._reached_at + _UNREACHABLE_SECONDS:
+                self.report(machine.of_unreachable(unreachable, self._attempt.job_id))
+            return
+        self._reached_at = time.monotonic()
+        if not self._has_checked_sharing and self._observer.seen.saves:
+            healthy = [c for c in self._observer.checkpoints() if c.health == CheckpointHealth.HEALTHY]
+            if old := [checkpoint for checkpoint in healthy if checkpoint.time < time.time() - _NFS_SECONDS]:
+                self._has_checked_sharing = True
+                self._context.timers.later(0, lambda: self._check_sharing(old[-1]))
+
+    def _check_sharing(self, checkpoint: Checkpoint) -> None:
+        with contextlib.suppress(UnreachableError, OSError):
+            hosts = self._attempt.executor.hosts_without(checkpoint)
+            if 0 < len(hosts) < len(self._attempt.spec.hosts):
+                summary = resume.not_visible(checkpoint.path, hosts)
+                with self._context.locks.of(self._attempt.job_id):
+                    self.report(Finding("sharing", FindingKind.CHECKPOINT_NOT_SHARED, summary, alerts=True))
+
+    def report(self, found: Finding) -> None:
+        if found.key in self._reported:
+            return
+        number, now = self._attempt.number, time.time()
+        with self._context.database.transaction() as session:
+            job = find_job(session, self._attempt.job_id)
+            earlier = [finding.attempt for finding in job.findings if finding.report.key == found.key]
+            if number not in earlier:
+                en, zh = found.summary.get("en"), found.summary.get("zh")
+                report = tables.FindingReport(found.key, en, zh, list(found.evidence), list(found.stacks))
+                job.findings.append(
+                    tables.Finding(attempt=number, kind=found.kind, rank=found.rank, report=report, time=now)
+                )
+                if found.alerts and (found.kind == FindingKind.STALL or not earlier):  # a restart has the same set-up
+                    messages.of_finding(self._context, session, job, found, self._observer.outcome(now))
+        self._reported[found.key] = found.kind
+        self._outbox.wake()

@@ -1,0 +1,134 @@
+"""One look at a running attempt: read what is new, report it, and stop the attempt if there is a reason."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from ....exporters.protocol.devices import Device
+from ....exporters.protocol.journal import Exit
+from ....exporters.protocol.runs import Proof
+from ...diagnosis import stopped
+from ...executors.base import UnreachableError
+from ...model.attempt import Ending, Stop, StopReason
+from ...model.finding import Finding, FindingKind
+from ...store.database import find_job
+from ...text.formats import Text
+from ...watch import findings, stops
+from ..context import Context
+from ..timers import Throttle
+from . import stacks, standby
+from .finding_reporter import FindingReporter
+from .move_journal import MoveJournal
+from .observer import Observer
+
+_RANKS_A_SECOND = 500  # that are compared with each other
+_SPY_AFTER_SECONDS, _SPY_SECONDS = 5.0, 8.0
+
+
+def store_stop(context: Context, job_id: int, stop: Stop) -> Stop:
+    with context.database.transaction() as session:
+        attempt = find_job(session, job_id).attempts[-1]
+        attempt.stop = stored = stop.after(attempt.stop)
+    return stored
+
+
+class Monitor:
+    """Used under the job's lock."""
+
+    def __init__(
+        self,
+        context: Context,
+        observer: Observer,
+        reporter: FindingReporter,
+        devices: Callable[[], Sequence[Device]],
+        stop: Stop | None,
+    ) -> None:
+        self.observer, self.reporter = observer, reporter
+        self.stop = stop  # why it is being stopped
+        self.ending: Ending | None = None
+        self._context, self._attempt, self._devices = context, observer.attempt, devices
+        self._polls, self._judgements, self._spying = Throttle(), Throttle(), Throttle()
+        self._has_standby = self._is_proven = False
+
+    @property
+    def waits_for(self) -> Text:
+        executor = self._attempt.executor
+        return Text() if self.observer.has_begun or self.ending else executor.unreachable or executor.waits_for
+
+    def look(self) -> Ending | None:
+        """Returns how the attempt ended, once every process of it is gone."""
+        self.ending = self.ending or self._ending()
+        if not self.ending:
+            self._poll_executor()
+            if self.observer.has_begun:
+                self.observer.read()
+                self._judge()
+        return self.ending
+
+    def order_stop(self, stop: Stop) -> None:
+        """The reason is stored first, so that our own SIGTERM is never taken for the cause."""
+        self.stop = store_stop(self._context, self._attempt.job_id, stop)
+        with contextlib.suppress(OSError):  # the next look tries again
+            self._attempt.executor.stop(self._attempt.folder)
+
+    def _ending(self) -> Ending | None:
+        nodes, executor = self.observer.nodes, self._attempt.executor
+        if self.stop and self.stop.error is not None:  # it could not be set up
+            return Ending(Exit(127, error=self.stop.error), time.time(), stopped=True)
+        nodes.read_journals()
+        if not executor.has_ended(self._attempt.folder, has_exited=not nodes.running):
+            return None
+        nodes.read_journals()
+        return nodes.ending(executor.slurm_job())
+
+    def _poll_executor(self) -> None:
+        executor, folder, nodes = self._attempt.executor, self._attempt.folder, self.observer.nodes
+        if self.stop:
+            executor.stop(folder)
+            if self.stop.force and executor.unreachable:
+                executor.abandon(folder)
+        running = len(nodes.running)
+        if self._polls.allows(every=1) or not running:
+            executor.poll(folder, is_ending=not running or (bool(self.stop) and running < len(nodes.spools)))
+            self.reporter.check_hosts()
+
+    def _judge(self) -> None:
+        observer, seen = self.observer, self.observer.seen
+        if self._judgements.allows(every=max(1, len(seen.ranks) / _RANKS_A_SECOND)):
+            observer.note_devices(self._devices())
+            self.reporter.check_training()
+            self.reporter.check_recovery()
+            self.reporter.check_stall()
+            is_quiet = (seen.ranks or seen.heartbeats) and observer.clock.quiet > _SPY_AFTER_SECONDS
+            if is_quiet and self._spying.allows(every=_SPY_SECONDS):
+                self._context.timers.later(0, lambda: stacks.fill_in(observer))
+            if observer.proof == Proof.PROVEN and not self._is_proven:
+                self._is_proven = True
+                self._context.timers.later(0, self._release_backups)
+        if not (self._has_standby or self.stop) and standby.is_due(observer):
+            self._has_standby = True
+            if unavailable := standby.start(self._context, observer, self._devices()):
+                self.reporter.report(unavailable)
+        if not self.stop and (reason := self._reason_to_stop()):
+            self.order_stop(reason)
+
+    def _reason_to_stop(self) -> Stop | None:
+        spec, seen, clock = self._attempt.spec, self.observer.seen, self.observer.clock
+        only_alerts = spec.alert_only or self._context.config.alert_only
+        if not only_alerts and (peer := self.observer.nodes.reason_to_stop(time.monotonic())):
+            return peer
+        stop = stops.reason_to_stop(seen, clock, spec.hang_timeout, self._attempt.plan)
+        if not stop or stop.proof:  # the probe holds the process, so there is nothing to leave alone
+            return stop
+        if stop.reason == StopReason.HANG:  # the restart's own alert says it all
+            self.reporter.report(findings.stall_now(seen, clock)._replace(alerts=only_alerts))
+        elif only_alerts and (found := stopped.diagnose(stop, seen)):
+            self.reporter.report(Finding(found.category, FindingKind(found.category), found.summary, alerts=True))
+        return None if only_alerts else stop
+
+    def _release_backups(self) -> None:
+        """If this fails, the attempt's end does it."""
+        context, attempt = self._context, self._attempt
+        with context.locks.of(attempt.job_id), contextlib.suppress(UnreachableError, OSError):
+            job = context.database.load(attempt.job_id, brief=True)
+            MoveJournal(context.home, job, attempt.executor).release(attempt.number)

@@ -1,0 +1,52 @@
+"""The bodies that the API takes."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from ..settings.job_file import JobFile, ResumeTable
+from ..settings.validation import Model
+
+_Seconds = Annotated[float, Field(ge=0)]
+
+
+class ShellBody(Model):
+    """What the job inherits from the process that submits it."""
+
+    env: dict[str, str]
+    umask: int
+    limits: dict[str, list[int]]
+    cpus: list[int]
+    given: list[str] | None = None
+    terminal: list[int] | None = None
+    stdin: str | None = None
+
+
+class Submission(BaseModel):
+    key: str = Field(pattern=r"^[\w-]{12,64}$", description="Random. A repeat with the same key gets the same job.")
+    job: JobFile = Field(description="It needs `command`, and an absolute `cwd`.")
+    shell: ShellBody
+
+
+class Restart(BaseModel):
+    lr_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    from_scratch: bool = False
+    options: ResumeTable | None = None
+
+
+class Mute(BaseModel):
+    seconds: _Seconds
+
+
+class CordonChange(BaseModel):
+    devices: list[str] = Field(description="By index or UUID.")
+    reason: str | None = Field(default=None, description="Without one, their cordon is lifted.")
+
+
+class Clean(BaseModel):
+    logs_seconds: _Seconds | None = None
+    jobs_seconds: _Seconds | None = None
+    dry_run: bool = False
+    links: bool = Field(
+        False, description="Remove only the links to checkpoints, of jobs that ended `logs_seconds` ago."
+    )

@@ -1,0 +1,230 @@
+"""A job as the API shows it: no environment, and tokens masked."""
+
+import datetime
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import cast, overload
+
+from ..agent.attempts import launch
+from ..agent.daemon import Agent
+from ..checkpoints import inspect, links
+from ..executors.slurm import executor as slurm
+from ..model.attempt import RankSummary
+from ..model.checkpoint import Checkpoint, CheckpointHealth
+from ..model.run import Run, RunState
+from ..store import tables, time_spent
+from ..store.tables import Attempt, Job
+from ..text.formats import Text, duration
+from ..text.masking import mask, mask_command
+from ..watch import eta
+from . import plain_command, schemas, slow_disks
+
+_NEWEST_CHECKPOINTS = 50
+
+
+@overload
+def _stamp(seconds: float) -> str: ...
+@overload
+def _stamp(seconds: float | None) -> str | None: ...
+def _stamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def _number(value: float | None) -> schemas.Number:
+    return value if value is None or math.isfinite(value) else cast(schemas.Number, str(value))  # JSON has no NaN
+
+
+class JobView:
+    def __init__(self, agent: Agent, job: Job, language: str) -> None:
+        self._job, self._language, self._home, self._now = job, language, agent.context.home, time.time()
+        self._live, self._waits_for = agent.supervisor.live(job), agent.supervisor.waits_for(job)
+        self._secrets = self._home.secrets(job.id)
+
+    def summary(self) -> schemas.Summary:
+        job, spec, live = self._job, self._job.spec, self._live
+        outcomes = [attempt.outcome for attempt in job.attempts if attempt.outcome]
+        ended = next((attempt.outcome for attempt in job.started_attempts[-1:]), None)
+        due = next((a.not_before for a in job.attempts if not a.started and a.not_before > self._now), None)
+        when = Text(f"due in {(left := duration(due - self._now))}", f"{left} 后开始") if due else Text()
+        unreachable = live.attempt.executor.unreachable if live else Text()
+        schedule = schemas.Schedule(
+            at=spec.at, cron=spec.cron, timezone=spec.timezone, after=spec.after, next=_stamp(due)
+        )
+        return schemas.Summary(
+            id=str(job.id),
+            name=job.name,
+            state=job.shown_state(is_waiting=bool(self._waits_for)),
+            waiting_for=(self._waits_for or when or unreachable).get(self._language) or None,
+            note=job.note[self._language] if job.note else None,
+            schedule=schedule if job.is_scheduled else None,
+            command=self._secrets.mask_within(mask_command(spec.command)),
+            submitted=_stamp(job.submitted),
+            ended=_stamp(job.ended),
+            restarts=job.restarts,
+            step=ended.last_step if ended else live.seen.step if live else None,
+            last_cause=next((outcome.category for outcome in reversed(outcomes) if outcome.is_failure), None),
+        )
+
+    def brief(self, numbers: dict[str | None, int] | None = None) -> schemas.Brief:
+        job, numbers = self._job, numbers or _run_numbers(self._sightings(with_live=False))
+        options = {
+            key: mask(value) if isinstance(value, str) else mask_command(value) if isinstance(value, list) else value
+            for key, value in vars(job.spec).items()
+            if key not in ("command", "cwd", "name")
+        }
+        return schemas.Brief(
+            **self.summary(),
+            logs_removed=_stamp(job.cleaned),
+            cwd=job.spec.cwd,
+            muted_until=_stamp(job.muted_until) if (job.muted_until or 0) > self._now else None,
+            options=self._secrets.mask_within(options),
+            attempts=self._secrets.mask_within([self._attempt(attempt, numbers) for attempt in job.started_attempts]),
+            next_attempt_at=next((_stamp(max(a.not_before, self._now)) for a in job.attempts if not a.started), None),
+            findings=self._secrets.mask_within([self._finding(finding) for finding in job.findings]),
+        )
+
+    def full(self) -> schemas.Job:
+        job, live, sightings = self._job, self._live, self._sightings(with_live=True)
+        numbers = _run_numbers(sightings)
+        total_steps, seconds_left = eta.of(live.seen, live.clock) if live else (None, None)
+        checkpoints = job.checkpoints + (live.checkpoints() if live else [])
+        newest = checkpoints[-_NEWEST_CHECKPOINTS:]
+        folders = {str(self._home.job(job.id) / "kept"), *links.folders_of(checkpoints)}
+        on_disk: tuple[Sequence[bool | None], int] | None = None
+        if not job.spec.hosts:
+            on_disk = slow_disks.unless_stalled(job.id, lambda: (inspect.whole_ones(newest), links.held_bytes(folders)))
+        available, held_bytes = on_disk or ([None] * len(newest), None)
+        ranks = live.ranks() if live else next((attempt.ranks for attempt in job.started_attempts[-1:]), None)
+        return schemas.Job(
+            **self.brief(numbers),
+            goodput=time_spent.goodput(job, live.outcome(self._now) if live else None, self._now),
+            total_steps=total_steps,
+            seconds_left=seconds_left,
+            without_trainmedic=self._secrets.mask_within(plain_command.without_us(self._home, job)),
+            checkpoints=[self._checkpoint(*pair, numbers) for pair in zip(newest, available, strict=True)],
+            runs=self._secrets.mask_within([_run(attempt, run, numbers) for attempt, run in sightings]),
+            held_bytes=held_bytes,
+            ranks=[_rank(rank) for rank in ranks or ()],
+        )
+
+    def curves(self) -> schemas.Curves:
+        live, numbers, found = self._live, _run_numbers(self._sightings(with_live=True)), []
+        for attempt in self._job.started_attempts:
+            by_run = live.seen.curves() if live and not attempt.ended else {}
+            for point in attempt.curve or ():
+                by_run.setdefault(point.run, []).append((point.step, point.loss, point.grad_norm))
+            shown = {run: [(step, _number(a), _number(b)) for step, a, b in points] for run, points in by_run.items()}
+            runs = [schemas.RunCurve(run=numbers[run], points=shown[run]) for run in shown if run in numbers]
+            found.append(schemas.Curve(attempt=attempt.number, points=next(reversed(shown.values()), []), runs=runs))
+        spent = time_spent.of(self._job, live.outcome(self._now) if live else None, self._now)
+        return schemas.Curves(attempts=found, seconds=spent._asdict())
+
+    def _sightings(self, with_live: bool) -> list[tuple[Attempt, Run]]:
+        ended = [(attempt, run) for attempt in self._job.attempts if attempt.outcome for run in attempt.outcome.runs]
+        running = self._live.seen.runs.all() if self._live and with_live else ()
+        return ended + [(self._job.attempts[-1], run) for run in running]
+
+    def _attempt(self, attempt: Attempt, numbers: dict[str | None, int]) -> schemas.Attempt:
+        job, plan, outcome = self._job, attempt.plan, attempt.outcome
+        command, edits = launch.command_of(self._home, job, attempt)
+        decision = attempt.decision[self._language].copy() if attempt.decision else None
+        if decision:
+            decision.setdefault("caveats", [])  # an earlier release stored none
+        return schemas.Attempt(
+            number=attempt.number,
+            command=mask_command(command),
+            started=_stamp(attempt.started or 0.0),
+            ended=_stamp(attempt.ended),
+            exit_code=attempt.exit_code,
+            last_step=outcome.last_step if outcome else None,
+            was_warm=outcome.was_warm if outcome else None,
+            run=numbers.get(plan.run),
+            kept=outcome.kept if outcome else {},
+            resumed_from=plan.checkpoint.path if plan.checkpoint else None,
+            resumed_step=plan.checkpoint.step if plan.checkpoint else None,
+            adjustments=schemas.Adjustments(
+                lr_scale=plan.lr_scale,
+                max_workers=plan.max_workers,
+                open_files=plan.open_files,
+                variables=plan.env,
+                trainer_arguments=plan.trainer_arguments,
+                arguments_inside_wrapper={script: mask_command(edit[0].arguments) for script, edit in edits.items()},
+            ),
+            set_aside=attempt.set_aside or {},
+            gpus=plan.gpus,
+            hosts=(outcome.hosts if outcome else None) or job.spec.hosts,
+            slurm_job=slurm.record_of(self._home.attempt(job.id, attempt.number)).id if job.spec.slurm else None,
+            diagnosis=attempt.diagnosis[self._language] if attempt.diagnosis else None,
+            decision=decision,
+        )
+
+    def _finding(self, finding: tables.Finding) -> schemas.Finding:
+        report = finding.report
+        return schemas.Finding(
+            kind=finding.kind,
+            rank=finding.rank,
+            summary=Text(report.en, report.zh).get(self._language),
+            attempt=finding.attempt,
+            time=_stamp(finding.time),
+            evidence=report.evidence,
+            stacks=report.stacks,
+        )
+
+    def _checkpoint(
+        self, checkpoint: Checkpoint, is_available: bool | None, numbers: dict[str | None, int]
+    ) -> schemas.Checkpoint:
+        moved = next((a.set_aside for a in self._job.attempts if a.number == checkpoint.attempt + 1), None) or {}
+        return schemas.Checkpoint(
+            path=checkpoint.path,
+            step=checkpoint.step,
+            attempt=checkpoint.attempt,
+            kind=checkpoint.kind,
+            health=checkpoint.health,
+            run=numbers.get(checkpoint.run),
+            available=is_available,
+            set_aside=None if checkpoint.health == CheckpointHealth.HEALTHY else moved.get(checkpoint.path),
+        )
+
+
+def _run_numbers(sightings: Iterable[tuple[Attempt, Run]]) -> dict[str | None, int]:
+    """From 1, in the order in which the job first came to each."""
+    ids = dict.fromkeys(run.id for _, run in sightings)
+    return {run: number for number, run in enumerate(ids, 1)}
+
+
+def _run(attempt: Attempt, run: Run, numbers: dict[str | None, int]) -> schemas.Run:
+    plan, is_training = attempt.plan, run.state == RunState.UNFINISHED and not attempt.ended
+    return schemas.Run(
+        number=numbers[run.id],
+        attempt=attempt.number,
+        name=mask(run.name),
+        state="diverged"
+        if run.has_diverged
+        else "ruined"
+        if run.is_ruined
+        else "training"
+        if is_training
+        else run.state,
+        first_step=run.first_step,
+        last_step=run.last_step,
+        learning_rate=run.lr,
+        lr_scale=next((each.lr_scale for each in (plan, *plan.other_runs) if each.run in (None, run.id)), 1.0),
+        resume=run.proof,
+    )
+
+
+def _rank(rank: RankSummary) -> schemas.Rank:
+    return schemas.Rank(
+        rank=rank.rank,
+        pid=rank.pid,
+        host=rank.host,
+        step=rank.step,
+        gpu=rank.gpu,
+        loss=_number(rank.loss),
+        grad_norm=_number(rank.grad_norm),
+        learning_rate=_number(rank.learning_rate),
+        step_seconds=_number(rank.step_seconds),
+    )

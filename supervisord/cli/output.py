@@ -1,0 +1,130 @@
+"""Following a job from attempt to attempt. Its output is read straight from the spool."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from ...exporters.protocol import journal, layout
+from ..model import lifecycle
+from ..model.cause import Cause
+from ..model.rule import Action
+from ..spool.tail import Tail, gap_notice
+from ..text.formats import locale_language, printable
+from .client import BusyError, Client
+from .views.terminal import diagnosis_lines, note
+
+if TYPE_CHECKING:
+    from ..api import schemas
+
+_POLL_SECONDS, _ASK_SECONDS = 0.05, 0.3
+_RANK = re.compile(rb"\[(?:rank|default)(\d+)\]|\brank[ :=_]{0,2}(\d+)\b", re.IGNORECASE)
+
+
+class OutputPrinter:
+    """An attempt's output. With several nodes, each line gets its node's name."""
+
+    def __init__(self, client: Client, job: schemas.Brief, attempt: int, rank: int | None, stream: BinaryIO) -> None:
+        self._folder, options = client.home.attempt(int(job["id"]), attempt), job["options"]
+        self._is_named = not options.get("script") and max(options.get("nodes", 0), len(options.get("hosts", ()))) > 1
+        self._rank, self._stream = rank, stream
+        self._nodes: dict[Path, tuple[Tail, bytes]] = {}
+        self._partial: dict[Path, bytes] = {}
+
+    def print_new(self, is_last: bool) -> None:
+        for folder in map(Path, layout.spools(str(self._folder))):
+            if folder not in self._nodes and (runner := journal.read(str(folder)).runner):
+                name = f"[{runner.host}] ".encode() if self._is_named else b""
+                self._nodes[folder] = Tail(folder, layout.OUTPUT), name
+        for folder, (tail, name) in self._nodes.items():
+            while data := tail.read():
+                self._stream.write(
+                    (gap_notice(tail.skipped) if tail.skipped else b"") + self._select(folder, name, data)
+                )
+            if is_last and self._partial.get(folder):
+                self._stream.write(self._select(folder, name, b"\n"))
+        self._stream.flush()
+
+    def _select(self, folder: Path, name: bytes, data: bytes) -> bytes:
+        if self._rank is None and not name:
+            return data
+        lines = (self._partial.get(folder, b"") + data).splitlines(keepends=True)
+        self._partial[folder] = b"" if lines[-1].endswith((b"\n", b"\r")) else lines.pop()[: 1 << 20]
+        unmarked = 0 if not name or folder.name == layout.node_name(0) else None
+        return b"".join(name + line for line in lines if self._rank is None or self._rank == _rank_of(line, unmarked))
+
+
+def _rank_of(line: bytes, unmarked: int | None) -> int | None:
+    found = _RANK.search(line, 0, 200)
+    return int(found[1] or found[2]) if found else unmarked
+
+
+def restore_terminal() -> None:
+    """A progress bar that was cut off may have left the cursor hidden, or a colour on."""
+    with contextlib.suppress(OSError):
+        if sys.stdout.isatty():
+            os.write(sys.stdout.fileno(), b"\x1b[0m\x1b[?25h\n")
+
+
+def follow(
+    client: Client, job_id: str, first: int, rank: int | None = None, to_stderr: bool = False, last: int | None = None
+) -> schemas.Brief:
+    """Print from attempt `first` on, and return the job once it, or attempt `last`, has ended."""
+    stream = (sys.stderr if to_stderr else sys.stdout).buffer
+    number, job, asked = first, client.brief(job_id), time.monotonic()
+    printer = OutputPrinter(client, job, number, rank, stream)
+    while True:
+        attempt = job["attempts"][number - 1] if number <= len(job["attempts"]) else None
+        has_ended = bool(attempt and attempt["decision"])
+        printer.print_new(has_ended)
+        if attempt and has_ended:
+            _tell(attempt)
+            if number == last:
+                return job
+            number += 1
+            printer = OutputPrinter(client, job, number, rank, stream)
+        elif job["state"] in lifecycle.ENDED:
+            note(f"job {job_id} {job['state']}. {job['note'] or ''}".strip())
+            return job
+        elif time.monotonic() < asked + _ASK_SECONDS:
+            time.sleep(_POLL_SECONDS)
+        else:
+            job, asked = _patiently(client, job), time.monotonic()
+
+
+def _patiently(client: Client, job: schemas.Brief) -> schemas.Brief:
+    """The job as it is now, or as it was while the agent's disk or database is in trouble."""
+    try:
+        return client.brief(job["id"])
+    except BusyError:
+        return job
+
+
+def until_ended(
+    client: Client,
+    job: schemas.Brief,
+    deadline: float = math.inf,
+    or_else: Callable[[schemas.Brief], object] | None = None,
+) -> schemas.Brief:
+    while job["state"] not in lifecycle.ENDED and not (or_else and or_else(job)) and time.monotonic() < deadline:
+        time.sleep(min(0.2, max(deadline - time.monotonic(), 0)))
+        job = _patiently(client, job)
+    return job
+
+
+def _tell(attempt: schemas.Attempt) -> None:
+    diagnosis, decision = attempt["diagnosis"], attempt["decision"]
+    assert decision
+    if diagnosis and diagnosis["category"] == Cause.SUCCESS:
+        for caveat in decision["caveats"]:
+            note(f"warning: {printable(caveat)}")
+        return
+    lines = diagnosis_lines(diagnosis, locale_language(), decision["action"] == Action.STOP) if diagnosis else []
+    note("\n  ".join([f"attempt {attempt['number']} has ended.", *lines, printable(decision["reason"])]))

@@ -1,0 +1,79 @@
+"""An observation, summed up as the values that are stored with an attempt and decided on."""
+
+import itertools
+from collections.abc import Mapping
+
+from ...exporters.protocol.records import FileRecord, Hello, Saved, Saving
+from ..model.attempt import Outcome, RankSummary
+from ..model.checkpoint import Checkpoint
+from . import divergence, saved_files
+from .observation import Observation
+
+_MOST_PATHS = 5000
+
+
+def outcome(seen: Observation, seconds: float, devices: Mapping[int, str], hosts: list[str]) -> Outcome:
+    """As far as the records tell. The verdict adds the cause."""
+    stepping = sorted(seen.stepping, key=lambda rank: rank.number)
+    lead = max(stepping, key=lambda rank: rank.last.step or 0, default=None)
+    hello = next((rank.hello for rank in seen.ranks.values() if rank.has_greeted), Hello())
+    return Outcome(
+        seconds=seconds,
+        last_step=seen.step,
+        training_seconds=lead.last.time - lead.first.time if lead else 0.0,
+        first_step=lead.first.step if lead else None,
+        first_loss=next((rank.first.loss for rank in stepping if not rank.first.bad), None),
+        learning_rate=stepping[0].newest.lr if stepping else None,
+        script=hello.script,
+        arguments=hello.arguments,
+        options=hello.options,
+        other_saves=[path for path, is_data in seen.runs.written.items() if is_data][-_MOST_PATHS:],
+        written=list(seen.runs.written)[:_MOST_PATHS],
+        runs=seen.runs.all(),
+        has_probe=seen.has_probe_steps,
+        applied=sorted(seen.applied),
+        workers=seen.workers,
+        world_size=seen.world_size,
+        devices=dict(devices),
+        hosts=hosts,
+        was_warm=bool(seen.ranks) and all(rank.hello.is_warm for rank in seen.ranks.values()),
+    )
+
+
+def ranks(seen: Observation, devices: Mapping[int, str]) -> list[RankSummary]:
+    return [
+        RankSummary(
+            number,
+            rank.pid,
+            rank.host or None,
+            rank.last.step,
+            devices.get(number),
+            rank.newest.loss,
+            rank.newest.grad_norm,
+            rank.newest.lr,
+            rank.newest.seconds,
+        )
+        for number, rank in sorted(seen.ranks.items())
+    ]
+
+
+def checkpoints(seen: Observation, attempt: int, pattern: str | None, first_node: str | None) -> list[Checkpoint]:
+    """With their health so far. Where each node saves a copy under one name, that of `first_node` stands for all."""
+    files = list(seen.files)
+    if first_node is not None:
+        theirs = {_path(record) for record in files if record.node == first_node}
+        files = [record for record in files if record.node == first_node or _path(record) not in theirs]
+    found = saved_files.build(files, attempt, seen.step, pattern)
+    runs, marked = {run.id: run for run in seen.runs.all()}, []
+    for name, of_run in itertools.groupby(found, key=lambda checkpoint: checkpoint.run):
+        last, run = seen.runs.last_step_of(name or ""), runs.get(name or "")
+        safe = divergence.last_safe(seen)[0] if seen.is_current(name) else last.safe or -1
+        own = saved_files.mark_proven(list(of_run), safe)
+        if run and run.worse and run.is_ruined:
+            own = saved_files.mark_worse(own, run.worse.since)
+        marked += saved_files.mark_poisoned(own, safe, 0.0) if run and run.has_diverged else own
+    return marked
+
+
+def _path(record: FileRecord) -> str | None:
+    return record.path if isinstance(record, Saving | Saved) else None

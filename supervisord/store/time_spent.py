@@ -1,0 +1,55 @@
+"""Where a job's time went, and the share of it that was kept."""
+
+import collections
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..model.attempt import Outcome
+from ..store.tables import Job
+
+
+class TimeSpent(NamedTuple):
+    """In seconds."""
+
+    kept: float
+    redone: float
+    starting: float  # or stalled, or stopping
+    waiting: float  # between attempts
+
+
+def _spans(outcome: Outcome) -> Iterator[tuple[str | None, int, int, float]]:
+    """Each run's id, first step, last step and seconds."""
+    spans: list[tuple[str | None, int | None, int | None, float]]
+    spans = [(run.id, run.first_step, run.last_step, run.seconds) for run in outcome.runs]
+    for run, first, last, seconds in spans or [(None, outcome.first_step, outcome.last_step, outcome.training_seconds)]:
+        if first is not None and last is not None:
+            yield run, first, last, seconds
+
+
+def of(job: Job, running: Outcome | None, now: float) -> TimeSpent:
+    """From its first start. An attempt's training is kept for the share of its steps that no later one did again."""
+    kept = redone = starting = 0.0
+    redone_from: dict[str | None, float] = collections.defaultdict(lambda: math.inf)
+    for attempt in reversed(job.attempts):
+        outcome = attempt.outcome or (running if attempt.started else None)
+        spans = list(_spans(outcome)) if outcome else []
+        for run, first, last, seconds in spans:
+            useful = max(min(last + 1, redone_from[run]) - first, 0) / max(last - first + 1, 1)
+            kept += seconds * useful
+            redone += seconds * (1 - useful)
+            redone_from[run] = min(redone_from[run], first)
+        if not spans and attempt.number > 1:
+            start, run = attempt.plan.checkpoint, attempt.plan.run
+            redone_from[run] = min(redone_from[run], (start.step or math.inf) + 1 if start else 0)
+        starting += max(outcome.seconds - sum(span[3] for span in spans), 0) if outcome else 0
+    began = job.attempts[0].started if job.attempts else None
+    waiting = max((job.ended or now) - began - kept - redone - starting, 0) if began else 0.0
+    return TimeSpent(kept, redone, starting, waiting)
+
+
+def goodput(job: Job, running: Outcome | None, now: float) -> float | None:
+    outcomes = filter(None, [*(attempt.outcome for attempt in job.attempts), running])
+    spent = of(job, running, now)
+    has_steps = any(outcome.last_step is not None for outcome in outcomes)
+    return spent.kept / sum(spent) if has_steps and any(spent) else None
