@@ -11,7 +11,6 @@ from .supervisord.api.schemas import Agent, Brief, Curves, Gpu, Job, Submitted, 
 from .supervisord.cli import client, output, submission
 from .supervisord.home.paths import Home
 from .supervisord.model.errors import NotFoundError, UserError
-from .supervisord.settings import job_file
 from .supervisord.settings.toml_file import Table
 
 __all__ = ["Client", "NotFoundError", "UserError"]
@@ -31,6 +30,8 @@ class Client:
         """The options are those of a job file. The job gets this process's directory, environment and limits."""
         words = command if isinstance(command, str) else [str(word) for word in command]
         given = {key: str(v) if isinstance(v, os.PathLike) else v for key, v in options.items() if v is not None}
+        from .supervisord.settings import job_file  # with pydantic
+
         checked = job_file.checked(Table({**given, "command": words}))
         return cast(Submitted, self._agent.call("POST", "/jobs", submission.prepare(checked.values).body()))
 

@@ -16,6 +16,7 @@ import threading
 import time
 from pathlib import Path
 
+from trainmedic.exporters.protocol.orders import Launch, ProbeSettings
 from trainmedic.supervisord.executors import runtime
 
 JOB = """
@@ -86,7 +87,7 @@ def main() -> None:
                     os.read(pipe, 1 << 20)
 
         threading.Thread(target=drain, daemon=True).start()
-        runtime.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(folder / "pipe")}, {})
+        runtime.prepare(folder, Launch([]), ProbeSettings(socket.gethostname(), str(folder / "pipe")), {})
         plain = {**os.environ, "OMP_NUM_THREADS": "1"}
         probed = {**plain, "PYTHONPATH": str(runtime.site_folder(folder))}
         added = statistics.median(start_up(probed) - start_up(plain) for _ in range(40))

@@ -11,7 +11,8 @@ import psutil
 from harness import ask, home, until
 
 from trainmedic.client import Client
-from trainmedic.exporters.protocol import layout, orders
+from trainmedic.exporters.protocol import journal, layout, orders
+from trainmedic.exporters.protocol.journal import Exit
 from trainmedic.supervisord.spool.nodes import GRACE_SECONDS
 
 SECONDS = 30
@@ -45,7 +46,7 @@ def measure(folder: Path, jobs: int, nodes: int) -> None:
         cores = (sum(agent.cpu_times()[:2]) - spent) / (time.monotonic() - began)
         delays = []
         for attempt in attempts[-5:]:
-            layout.write_journal(str(attempt / layout.node_name(nodes - 1)), "exit", code=-9)
+            journal.append(str(attempt / layout.node_name(nodes - 1)), Exit(-9))
             died = time.monotonic()
             until(lambda: orders.is_ordered_to_stop(str(attempt)), 0.02)  # noqa: B023
             delays.append(time.monotonic() - died - GRACE_SECONDS)

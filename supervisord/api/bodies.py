@@ -48,5 +48,5 @@ class Clean(BaseModel):
     jobs_seconds: _Seconds | None = None
     dry_run: bool = False
     links: bool = Field(
-        False, description="Remove only the links to checkpoints, of jobs that ended `logs_seconds` ago."
+        default=False, description="Remove only the links to checkpoints, of jobs that ended `logs_seconds` ago."
     )

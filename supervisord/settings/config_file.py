@@ -19,7 +19,7 @@ from ..text.formats import LANGUAGES
 from .config import Config, SshSettings, is_url
 from .policy_table import PolicyTable
 from .toml_file import Table
-from .validation import ONE_OR_MORE, InvalidError, Model, Texts, one_of, such_that, validate
+from .validation import NEEDED, ONE_OR_MORE, InvalidError, Model, Texts, one_of, such_that, validate
 
 _NOT_A_URL = "url must be a whole address that starts with https:// or http://."
 _Language = Annotated[str, one_of(LANGUAGES)]
@@ -111,7 +111,7 @@ class SshTable(Model):
 
 
 class ChannelTable(_WithUrl):
-    type: Annotated[str, one_of(KINDS)]
+    type: Annotated[str, one_of(KINDS)] = NEEDED
     name: str | None = None
     language: _Language | None = None
     ca_file: str = ""
@@ -160,7 +160,7 @@ class ChannelTable(_WithUrl):
 
 
 class SignatureTable(Model):
-    category: Annotated[Cause, one_of(cause for cause in Cause if cause != Cause.SUCCESS)]
+    category: Annotated[Cause, one_of(cause for cause in Cause if cause != Cause.SUCCESS)] = NEEDED
     phrases: Texts = Field(default_factory=list)
     name: str | None = None
     unless: Texts = Field(default_factory=list)

@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -64,6 +65,8 @@ def one_of(choices: Iterable[str], name: str | None = None) -> BeforeValidator:
 
     def choose(given: object, info: ValidationInfo) -> str:
         text = given.strip().lower() if isinstance(given, str) else given
+        if text is None:
+            raise InvalidError(f"{{key}} is missing. Choose from: {', '.join(sorted(by_text))}.")
         if not isinstance(text, str) or text not in by_text:
             raise InvalidError(f"unknown {name or info.field_name} {text!r}. {suggestion(str(text), by_text)}")
         return by_text[text]
@@ -91,6 +94,7 @@ def _texts(given: object) -> object:
     return words
 
 
+NEEDED: Any = Field(default=None, validate_default=True)  # so that `one_of` can list the choices
 ONE_OR_MORE = BeforeValidator(_listed)
 Texts = Annotated[list[str], BeforeValidator(_texts)]
 
@@ -109,8 +113,6 @@ def explain(errors: Sequence[ErrorDetails], top: Table) -> UserError:
     if isinstance(cause := first.get("ctx", {}).get("error"), InvalidError):
         table, key = _locate(top, (*first["loc"], cause.key)) if cause.key else (table, key)
         return table.error(key, cause.problem.replace("{key}", key, 1))
-    if first["type"] == "missing":
-        return table.error(key, f"{key} is missing.")
     alternatives = [error["type"] for error in errors if error["loc"][:-1] == first["loc"][:-1]]
     expected = [first["type"]] if first["loc"][-1:] == (key,) else alternatives
     if wanted := " or ".join(dict.fromkeys(_EXPECTED[kind] for kind in expected if kind in _EXPECTED)):

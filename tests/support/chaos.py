@@ -73,7 +73,7 @@ class Chaos:
             steps, options = self.random.randint(5, 20), {"resumes_itself": True, "checkpoints": "*.ckpt"}
             deaths = self.random.sample(range(1, steps), self.random.randint(0, 3))
             command = [sys.executable, str(self.medic.work / "witness.py"), *map(str, (folder, steps, *deaths))]
-        body = submission.request({"command": command, "cwd": str(folder), "max_restarts": 50, **options})
+        body = submission.prepare({"command": command, "cwd": str(folder), "max_restarts": 50, **options}).body()
         self.jobs[self.ask("POST", "/jobs", body)["id"]] = folder, kind
 
     def active(self):

@@ -14,7 +14,7 @@ from pathlib import Path
 import sqlalchemy
 
 from trainmedic.alerts import delivery
-from trainmedic.exporters.protocol import journal, layout
+from trainmedic.exporters.protocol import journal, orders
 from trainmedic.supervisord.api import server
 from trainmedic.supervisord.checkpoints import custody, links
 from trainmedic.supervisord.diagnosis import catalog
@@ -58,12 +58,12 @@ def writes(_, connection):
 
 
 watch(sqlalchemy.engine.default.DefaultDialect, "do_commit", writes)
-watch(control, "ensure_runner", lambda folder: not journal.read(folder))
+watch(control, "ensure_runner", lambda folder: not any(journal.read(folder)))
 watch(custody, "_make")
 for module, names in ((runtime, ("copy", "prepare", "release")), (links, ("tidy",)), (delivery, ("send",))):
     for each in names:
         watch(module, each)
-watch(layout, "order_to_stop")
+watch(orders, "order_to_stop")
 catalog.built_in()
 while True:
     if not (agent := os.fork()):

@@ -6,7 +6,8 @@ import subprocess
 import threading
 
 from support.harness import BIN, JOBS, PATIENCE, SITE
-from trainmedic.exporters.protocol import layout
+from trainmedic.exporters.protocol import layout, records
+from trainmedic.exporters.protocol.orders import Launch, ProbeSettings
 from trainmedic.supervisord.executors import runtime
 
 
@@ -14,7 +15,9 @@ def probed(folder, command, env=None, **settings):
     """Returns the records and the output."""
     pipe = folder / layout.PROBE_PIPE
     os.mkfifo(pipe)
-    runtime.prepare(folder, {}, {"host": socket.gethostname(), "pipe": str(pipe), **settings}, {})
+    runtime.prepare(
+        folder, Launch(command=[]), ProbeSettings(**{"host": socket.gethostname(), "pipe": str(pipe), **settings}), {}
+    )
     variables = {"PATH": f"{BIN}:{os.environ['PATH']}", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     variables |= {
         "PYTHONPATH": f"{runtime.site_folder(folder)}:{JOBS}:{SITE}",
@@ -32,4 +35,4 @@ def probed(folder, command, env=None, **settings):
             os.close(held_open)
         thread.join()
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
-    return layout.parse_records(data[0]), done.stdout
+    return records.decoder().feed(data[0]), done.stdout

@@ -16,6 +16,7 @@ import psutil
 from support.harness import free_port, program, require, until
 
 IS_ROOT = os.geteuid() == 0
+STOP_SECONDS = 30
 
 
 class Server:
@@ -41,7 +42,11 @@ class Server:
     def stop(self, name, how=signal.SIGTERM):
         process = self.processes.pop(name)
         process.send_signal(how)
-        process.wait()
+        try:
+            process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait(STOP_SECONDS)
 
     def __enter__(self):
         try:

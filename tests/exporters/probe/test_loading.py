@@ -1,0 +1,108 @@
+"""Where the probe loads, and where it stays out."""
+
+import sys
+import types
+
+import pytest
+import torch
+
+from support.harness import BIN, free_port, program
+from support.probed import probed
+from trainmedic.exporters.probe.tensors import readback
+from trainmedic.exporters.protocol.records import FileWritten, Hello, Member, Step
+from trainmedic.supervisord.spool.reader import Spool
+
+STEP = """
+import torch
+
+def train(index=0):
+    weight = torch.nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    for _ in torch.utils.data.DataLoader(range(2), num_workers=1):
+        weight.sum().backward()
+        optimizer.step()
+
+if __name__ == "__main__":
+    import sys
+    torch.multiprocessing.spawn(train, nprocs=2) if "spawn" in sys.argv else train()
+"""
+LAUNCHERS = {
+    "mp.spawn": lambda: [sys.executable, "step.py", "spawn"],
+    "torch.distributed.launch": lambda: [
+        *(sys.executable, "-m", "torch.distributed.launch", f"--master-port={free_port()}"),
+        *("--nproc-per-node=2", "step.py"),
+    ],
+    "accelerate": lambda: [
+        *(BIN / "accelerate", "launch", "--multi_gpu", "--num_processes=2"),
+        *(f"--main_process_port={free_port()}", "step.py"),
+    ],
+    "mpirun": lambda: [
+        *(program("mpirun"), "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"),
+        *("-np", "2", sys.executable, "step.py"),
+    ],
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_ranks_report_and_their_workers_and_launcher_do_not(tmp_path, launcher):
+    (tmp_path / "step.py").write_text(STEP)
+    records, _ = probed(tmp_path, LAUNCHERS[launcher]())
+    steps = sorted((record.rank, record.step) for record in records if isinstance(record, Step))
+    assert steps == [(0, 1), (0, 2), (1, 1), (1, 2)]
+    assert (
+        len({r.pid for r in records if getattr(r, "what", "") != Member.NODE and not isinstance(r, FileWritten)}) == 2
+    )
+
+
+def test_a_python_that_does_not_train_is_left_as_it_was(tmp_path):
+    script = (
+        "import sys; print([m for m in ('torch', 'json', 'typing') if m in sys.modules], 'runtime' in str(sys.path))"
+    )
+    assert probed(tmp_path, [sys.executable, "-S", "-c", f"import sitecustomize; {script}"]) == ([], "[] False\n")
+
+
+def test_a_full_pipe_costs_records_and_never_blocks(tmp_path):
+    script = """
+import os, torch
+from _trainmedic_probe.probe.channel import channel
+unread, channel._file = os.pipe2(os.O_NONBLOCK)
+weight = torch.nn.Parameter(torch.ones(2))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+for _ in range(2000):
+    weight.sum().backward()
+    optimizer.step()
+print(os.read(unread, 1 << 20).count(b'"step",'))
+"""
+    assert 0 < int(probed(tmp_path, [sys.executable, "-c", script])[1]) < 2000
+
+
+def test_values_on_a_device_are_read_only_once_it_has_copied_them(monkeypatch):
+    """The CPU stands in for the device, with an event that the test completes."""
+    events = []
+
+    class Event:
+        def record(self, stream):
+            self.is_done = False
+            events.append(self)
+
+        def query(self):
+            return self.is_done
+
+    empty = torch.empty
+    monkeypatch.setattr(torch, "cpu", types.SimpleNamespace(Event=Event, current_stream=lambda device: None))
+    monkeypatch.setattr(torch, "empty", lambda *args, pin_memory, **kwargs: empty(*args, **kwargs))
+    got, reader = [], readback.Readback()
+    reader.submit([("loss", torch.tensor([1.0])), ("lr", 0.5), ("layers", torch.tensor([2.0, 3.0]))], got.append)
+    reader.submit([("loss", torch.tensor([4.0]))], got.append)
+    events[1].is_done = True
+    reader.poll()
+    assert got == []
+    events[0].is_done = True
+    reader.poll()
+    assert got == [{"loss": [1.0], "lr": [0.5], "layers": [2.0, 3.0]}, {"loss": [4.0]}]
+
+
+def test_a_rank_on_another_machine_reports_through_the_shared_disk(tmp_path):
+    (tmp_path / "step.py").write_text(STEP)
+    assert probed(tmp_path, [sys.executable, "step.py"], {"SLURM_PROCID": "9"}, host="elsewhere")[0] == []
+    assert {(type(r), r.rank) for batch in Spool(tmp_path).records() for r in batch} >= {(Hello, 9), (Step, 9)}

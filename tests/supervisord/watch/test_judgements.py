@@ -1,0 +1,167 @@
+"""The watch's judgements, with the clock passed in."""
+
+import pytest
+
+from trainmedic.exporters.probe.health.stability import Health
+from trainmedic.exporters.probe.heartbeat import stack
+from trainmedic.exporters.protocol.devices import Device
+from trainmedic.exporters.protocol.records import Epoch, Heartbeat, Hello, ProcessStats, ProcessUsage, Resource, Step
+from trainmedic.supervisord.model.plan import Plan
+from trainmedic.supervisord.observe import divergence
+from trainmedic.supervisord.observe.observation import Observation
+from trainmedic.supervisord.observe.series import Climb
+from trainmedic.supervisord.observe.stall_clock import StallClock
+from trainmedic.supervisord.watch import eta, findings, machine, peers, stall
+
+SITE = "/env/lib/python3.11/site-packages/"
+COLLECTIVE = [(f"{SITE}torch/distributed/distributed_c10d.py", 9, "all_reduce"), ("/job/train.py", 40, "<module>")]
+OWN = [("/job/dataset.py", 88, "read")]
+
+
+class Job:
+    def __init__(self, step_seconds=0.1, ranks=2):
+        self.seen, self.clock, self.now, self.step, self.ranks = Observation(), StallClock(), 0.0, 0, range(ranks)
+        for rank in self.ranks:
+            self.send(rank, Hello("a", world_size=ranks))
+        self.train(step_seconds)
+
+    def send(self, rank, record):
+        self.seen.add(record.stamp(rank, 10 + rank, self.now))
+
+    def train(self, seconds, fields=lambda rank: {}):
+        for _ in range(20):
+            self.now, self.step = self.now + seconds, self.step + 1
+            for rank in self.ranks:
+                self.send(rank, Step(self.step, seconds=seconds, **fields(rank)))
+            self.clock.note(self.seen, self.now, False)
+
+    def pause(self, seconds, frames=lambda now: OWN, cpu=0, io=0, stopped=False, timeout=None, output=False):
+        """Rank 0 spins in NCCL. Returns after how long the warning came, and the stop."""
+        began, warned, hung = self.now, None, None
+        while self.now < began + seconds:
+            self.now += 2
+            for rank, theirs in ((0, COLLECTIVE), (1, frames(self.now))):
+                self.send(rank, Heartbeat("a", stack.compact(theirs), cpu=0))
+            rows = {10: ProcessUsage(self.now, 0, stopped), 11: ProcessUsage(cpu * self.now, io * self.now, stopped)}
+            self.send(0, ProcessStats("a", rows))
+            self.clock.note(self.seen, self.now, output)
+            warned = warned or (stall.is_worth_a_warning(self.seen, self.clock) and self.now - began)
+            hung = hung or (stall.is_hung(self.seen, self.clock, timeout) and self.now - began)
+        return warned and round(warned), hung and round(hung)
+
+
+@pytest.mark.parametrize(
+    ("pause", "warned", "hung"),
+    [
+        ({}, 26, 300),
+        ({"frames": lambda now: COLLECTIVE, "cpu": 1}, 26, 90),
+        ({"cpu": 1}, 40, False),
+        ({"cpu": 1, "timeout": 120}, 40, 122),
+        ({"cpu": 1, "frames": lambda now: [("/job/prepare.py", int(now) % 14, "f")]}, False, False),
+        ({"cpu": 1, "frames": lambda now: [(f"{SITE}torch/_inductor/codecache.py", 1, "f"), *OWN]}, False, False),
+        ({"io": 1e6}, False, False),
+        ({"output": True}, False, False),
+        ({"stopped": True, "timeout": 10}, False, False),
+        ({"frames": lambda now: [("/usr/lib/python3.11/pdb.py", 1, "f"), *OWN]}, 26, False),
+    ],
+    ids=["sleep", "deadlock", "spin", "timeout", "work", "compiler", "io", "output", "suspended", "pdb"],
+)
+def test_only_a_pause_in_which_nothing_moves_is_a_hang(pause, warned, hung):
+    assert Job().pause(800, **pause) == (warned, hung)
+
+
+def test_the_usual_step_and_pauses_are_learnt():
+    assert Job(step_seconds=60).pause(700) == (180, 600)
+    job = Job()
+    assert job.pause(200) == (26, False)
+    job.train(0.1)
+    assert job.pause(1100) == (400, 1000)
+
+
+def test_a_machine_that_slept_is_no_hang():
+    job = Job()
+    job.now += 86400
+    assert job.pause(10, timeout=60) == (False, False)
+
+
+def test_a_slow_rank_is_blamed_on_its_throttled_device():
+    job = Job(ranks=4)
+    for _ in range(2):
+        job.train(1.0, lambda rank: {"own_seconds": 0.7 if rank == 2 else 0.3})
+    (finding,) = peers.find(job.seen, {2: Device(5, "u", "", "cuda", throttled={"hw_thermal": True})})
+    assert (finding.kind, finding.rank) == ("straggler", 2)
+    assert "400 ms" in finding.summary.get("en")
+    assert "GPU 5 is throttled (hw_thermal)" in finding.summary.get("en")
+
+
+@pytest.mark.parametrize("resource", Resource)
+@pytest.mark.parametrize(
+    ("used", "is_found"),
+    [
+        (lambda t: 1e7 * t, True),
+        (lambda t: 1e9 * (t > 50), False),
+        (lambda t: 1e9 * (1 - 0.8**t), False),
+        (lambda t: t, False),
+    ],
+    ids=["leak", "one save", "a cache fills", "a trickle"],
+)
+def test_only_steady_use_is_forecast_to_run_out(resource, used, is_found):
+    job = Job()
+    for job.now in range(0, 200, 2):
+        job.send(0, Heartbeat("a", cpu=0, resident=used(job.now), left={resource: 1e10 - used(job.now)}))
+    assert [finding.kind for finding in machine.find(job.seen, {})] == [f"{resource}_running_out"] * is_found
+
+
+@pytest.mark.parametrize(("losses", "is_stopped"), [([2.3, 2.9], True), ([2.3, 0.1, 0.001], False)])
+def test_a_trainer_that_prints_a_loss_of_zero_for_ever(losses, is_stopped):
+    seen = Observation()
+    for loss in losses + [0.0] * 10:
+        seen.add_output(f"{{'loss': {loss}, 'learning_rate': 0.001, 'epoch': 0.5}}\n", 1.0)
+    assert bool(divergence.while_running(seen)) == is_stopped
+
+
+def test_ranks_beyond_the_limit_are_ignored_and_said_to_be():
+    job = Job()
+    job.send(10**6, Step(1))
+    assert (len(job.seen.ranks), [f.kind for f in findings.find(job.seen, Plan(), 1)]) == (2, ["too_many_ranks"])
+
+
+@pytest.mark.parametrize(
+    ("losses", "norms", "is_warned"),
+    [
+        ([2 * 1.02**n for n in range(120)], [1] * 120, True),
+        ([2] * 60 + [50] * 100, [1] * 60 + [9] * 100, False),
+        ([2] * 60 + [2e3, 1e3, 7e6], [1] * 60 + [3e3, 3e2, 2e6], True),
+        ([2] * 60 + [2e3, 90, 9, 3] + [2] * 20, [1] * 60 + [3e3, 3e2, 30, 3] + [1] * 20, False),
+    ],
+    ids=["creep", "a new phase", "explosion", "a spike"],
+)
+def test_only_what_goes_on_rising_is_unstable(losses, norms, is_warned):
+    health, climb = Health(), Climb()
+    for step, (loss, norm) in enumerate(zip(losses, norms, strict=True)):
+        health.add(step, step, loss, norm, skipped=False)
+        climb.add(health.annotate(Step(step, loss=loss, grad_norm=norm)))
+    assert bool(climb.warning) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("hello", "output", "total"),
+    [
+        ({"options": {"--max-steps": -1, "--epochs": 3}, "arguments": ["--grad-accum", "2"]}, "", 75),
+        ({"options": {"--steps": 300, "--warmup-steps": 30}}, "", 300),
+        ({}, " 5%|#   | 20/400 [00:02<00:38]", 400),
+        ({}, "Epoch 0: 40%|#   | 20/50 [00:02<00:03]", None),
+    ],
+)
+def test_the_time_left(hello, output, total):
+    job = Job()
+    job.send(0, Hello("a", **hello))
+    job.send(0, Epoch(batches=50))
+    job.seen.add_output(output, job.now)
+    assert eta.of(job.seen, job.clock) == (total, total and pytest.approx((total - 20) * 0.1))
+
+
+def test_sockets_on_one_node_are_no_finding():
+    job = Job()
+    job.seen.add_output("NCCL INFO NET/IB : No device found.\nNCCL INFO Using network Socket\nNCCL INFO nNodes 1\n", 1)
+    assert not list(machine.find(job.seen, {}))
