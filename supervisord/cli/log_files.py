@@ -1,19 +1,14 @@
 """Reading logs as people have them: compressed, in UTF-16, or as a folder of per-rank files."""
 
 import codecs
-import contextlib
 import io
 import itertools
-import lzma
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, cast
-
-from xopen import xopen
 
 from ..diagnosis.log_filter import relevant_lines
 from ..model.errors import UserError
@@ -38,16 +33,15 @@ def read_all(names: Iterable[str], needles: set[str]) -> tuple[list[Source], lis
     sources, binary = [], []
     for name in (file for given in names for file in _expand(given)):
         try:
-            # By its descriptor, so that xopen goes by what the file holds and not by its name.
-            descriptor = os.dup(sys.stdin.fileno()) if name == "-" else os.open(name, os.O_RDONLY)
-            with open(descriptor, "rb") as raw, xopen(raw, "rb", threads=0) as file:
+            # By its descriptor, so that it is unpacked by what it holds and not by its name.
+            with open(os.dup(0) if name == "-" else os.open(name, os.O_RDONLY), "rb") as file:
                 lines = relevant_lines(_text_chunks(file), needles)
         except BinaryError:
             binary.append(name)
         except FileNotFoundError:
             raise UserError(f"There is no file {name!r}. Give the path of a log, or - for stdin.") from None
-        except (OSError, zlib.error, lzma.LZMAError) as error:
-            raise UserError(f"Cannot read {name!r}: {getattr(error, 'strerror', None) or error}.") from None
+        except OSError as error:
+            raise UserError(f"Cannot read {name!r}: {error.strerror or error}.") from None
         else:
             found = _RANK_IN_PATH.search(name.lower())
             rank = int(found[1] or found[2]) if found and "node" not in Path(name).name else None
@@ -68,14 +62,22 @@ def _expand(name: str) -> list[str]:
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    # These two faster readers drop the end of an archive that was cut short, and the end of a log matters most.
+    sys.modules.update(dict.fromkeys(("isal", "zlib_ng")))  # type: ignore[arg-type]
+    from xopen import xopen
+
     parts: list[bytes] = []
-    size = 0
-    with contextlib.suppress(EOFError):  # keep what a truncated archive holds
-        for part in iter(lambda: cast(io.BufferedIOBase, file).read1(_CHUNK), b""):
+    size, plain = 0, cast(io.BufferedIOBase, xopen(file, "rb", threads=0))
+    try:
+        while part := plain.read1(_CHUNK):
             parts.append(part)
             if (size := size + len(part)) >= _CHUNK:
                 yield b"".join(parts)
                 parts, size = [], 0
+    except EOFError:
+        pass
+    except Exception as error:  # each format has an error of its own
+        raise OSError(error) from None
     yield b"".join(parts)
 
 
@@ -83,7 +85,9 @@ def _text_chunks(file: IO[bytes]) -> Iterator[bytes]:
     rest = _chunks(file)
     first = next(rest, b"")
     chunks = itertools.chain([first], rest)
-    if (encoding := encodings.of(first[:4096])).startswith(("utf_16", "utf_32")):  # the filter looks for ASCII
+    start = first[: min(len(first), 4096) // 4 * 4]
+    # The filter looks for ASCII, which a wide encoding pads with NULs.
+    if b"\0" in start and (encoding := encodings.of(start, encodings.NARROW + encodings.WIDE)) in encodings.WIDE:
         return (text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
     sample = first[: 256 << 10]
     is_noise = len(sample.translate(None, _CONTROL)) < 0.95 * len(sample) or (sample and not sample.strip(b"\0"))

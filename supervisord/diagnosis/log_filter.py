@@ -33,7 +33,7 @@ def relevant_lines(chunks: Iterable[bytes], needles: set[str]) -> list[tuple[int
             offset, held = offset + cut, held[cut:]
     lines = list(_lines([*middle.blocks(), (offset, number, held)]))
     telling = b"\n".join(line for _, line in lines if not line.isascii())
-    encoding = encodings.of(telling) if telling else "ascii"
+    encoding = encodings.of(telling, encodings.NARROW) if telling else "ascii"
     return [(number, line.decode(encoding, errors="replace")) for number, line in lines]
 
 

@@ -147,7 +147,7 @@ SAVED_AS = {
     "gzip of utf-16": gzip.compress(CHINESE.encode("utf-16")),
     "bzip2": bz2.compress(CHINESE.encode()),
     "xz": lzma.compress(CHINESE.encode()),
-    "cut utf-16": CHINESE.encode("utf-16")[:-1],
+    "cut utf-16": f"{CHINESE}x".encode("utf-16")[:-1],
     "a torn character": CHINESE.encode()[1:],
     "gbk after much ascii": b"." * 9000 + CHINESE.encode("gbk"),
 }
@@ -168,6 +168,18 @@ def test_the_corpus_in_other_encodings(corpus, tmp_path, encoding):
         (tmp_path / "log").write_bytes(text.encode(encoding))
         got, clean = of_files(tmp_path / "log", exit_code=case["exit_code"]), of(text, case["exit_code"])
         if (got.category, got.rank, got.summary) != (clean.category, clean.rank, clean.summary):
+            wrong.append(case["file"])
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    "start", [b"\0", b"\0" * 64, b"\0" * 3000, b"=" * 3000 + b"\0\n", "█\0".encode() * 9 + b"\xe2\n"], ids=len
+)
+def test_stray_bytes_do_not_make_a_log_wide(corpus, tmp_path, start):
+    wrong = []
+    for case, text in corpus:
+        (tmp_path / "log").write_bytes(start + text.encode())
+        if of_files(tmp_path / "log", exit_code=case["exit_code"]).category != of(text, case["exit_code"]).category:
             wrong.append(case["file"])
     assert wrong == []
 
