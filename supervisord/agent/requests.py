@@ -21,7 +21,7 @@ from ..recovery.situation import CannotError
 from ..store import transitions
 from ..store.database import find_job
 from ..store.tables import Job
-from ..text.formats import Text
+from ..text.language import Text
 from .attempts import read_situation
 from .attempts.move_journal import MoveJournal
 from .attempts.supervisor import Supervisor

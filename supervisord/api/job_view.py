@@ -15,8 +15,9 @@ from ..model.checkpoint import Checkpoint, CheckpointHealth
 from ..model.run import Run, RunState
 from ..store import tables, time_spent
 from ..store.tables import Attempt, Job
-from ..text.formats import Text, duration
+from ..text.language import Text
 from ..text.masking import mask, mask_command
+from ..text.sentences import waiting as say
 from ..watch import eta
 from . import plain_command, schemas, slow_disks
 
@@ -48,7 +49,7 @@ class JobView:
         outcomes = [attempt.outcome for attempt in job.attempts if attempt.outcome]
         ended = next((attempt.outcome for attempt in job.started_attempts[-1:]), None)
         due = next((a.not_before for a in job.attempts if not a.started and a.not_before > self._now), None)
-        when = Text(f"due in {(left := duration(due - self._now))}", f"{left} 后开始") if due else Text()
+        when = say.DUE_IN(seconds=due - self._now) if due else Text()
         unreachable = live.attempt.executor.unreachable if live else Text()
         schedule = schemas.Schedule(
             at=spec.at, cron=spec.cron, timezone=spec.timezone, after=spec.after, next=_stamp(due)
@@ -166,7 +167,7 @@ class JobView:
         return schemas.Finding(
             kind=finding.kind,
             rank=finding.rank,
-            summary=Text(report.en, report.zh).get(self._language),
+            summary=report.summary.get(self._language),
             attempt=finding.attempt,
             time=_stamp(finding.time),
             evidence=report.evidence,

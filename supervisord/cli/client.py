@@ -17,7 +17,7 @@ from ...exporters.protocol.layout import MARKER
 from .. import api
 from ..home.paths import Home
 from ..model.errors import NotFoundError, UserError
-from ..text.formats import locale_language
+from ..text.language import locale_language
 from .views.terminal import note
 
 if TYPE_CHECKING:

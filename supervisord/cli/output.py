@@ -17,7 +17,8 @@ from ..model import lifecycle
 from ..model.cause import Cause
 from ..model.rule import Action
 from ..spool.tail import Tail, gap_notice
-from ..text.formats import locale_language, printable
+from ..text.formats import printable
+from ..text.language import locale_language
 from .client import BusyError, Client
 from .views.terminal import diagnosis_lines, note
 

@@ -13,7 +13,7 @@ from ..model.errors import UserError
 from ..model.job import JobSpec, Shell
 from ..settings import job_options
 from ..settings.toml_file import Table
-from ..text.formats import locale_language
+from ..text.language import locale_language
 from .client import Client
 from .views.terminal import note
 

@@ -13,8 +13,9 @@ from ..model.run import Run, RunState
 from ..model.verdict import Diagnosis, Facts, Source, quote
 from ..observe import divergence
 from ..observe.observation import Observation
-from ..text.formats import Text
+from ..text.language import Text
 from ..text.masking import mask
+from ..text.sentences import diagnosis as say
 from . import explanations, ranks, slurm, verdict
 from .catalog import Signature
 from .diverged import of_divergence
@@ -40,10 +41,10 @@ def diagnose(logs: Sequence[Source], ending: Ending, seen: Observation, extra: S
 def _of_nodes(logs: Sequence[Source], ending: Ending, seen: Observation, extra: Sequence[Signature]) -> Diagnosis:
     if ending.exit.error:
         evidence = (quote("runner", None, ending.exit.error),)
-        summary = Text(f"The command could not be started: {evidence[0].text}", f"命令无法启动：{evidence[0].text}")
+        summary = say.COULD_NOT_START(error=evidence[0].text)
         return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, evidence=evidence)
     if ending.exit.lost == Lost.REBOOT:
-        summary = Text("The machine was restarted while the job ran.", "任务运行期间机器重启了。")
+        summary = say.REBOOTED
         return plain(Cause.KILLED, Confidence.HIGH, summary, advice=(), host=ending.host)
     code = ending.exit.code
     found = verdict.diagnose(logs, code, extra, trust_progress=not seen.has_probe_steps, trust_clocks=False)
@@ -77,11 +78,7 @@ def _among_several(found: Diagnosis, runs: list[Run], logs: Sequence[Source], se
     silent = [run for run in runs if run.state == RunState.UNFINISHED and not run.has_diverged]
     said = (quote(log.name, number, line) for log in logs for number, line in log.lines if _SHELL_SAYS.search(line))
     if silent and (evidence := next(said, None)):
-        summary = Text(
-            f"The run `{mask(silent[0].name)}` was killed at step {silent[0].last_step}, "
-            "and the command went on without it.",
-            f"训练 `{mask(silent[0].name)}` 在第 {silent[0].last_step} 步被强制结束，命令跳过它继续执行了。",
-        )
+        summary = say.RUN_KILLED(run=mask(silent[0].name), last_step=silent[0].last_step)
         return plain(Cause.KILLED, Confidence.MEDIUM, summary, evidence=(evidence,), facts=Facts(run=silent[0].id))
     has_diverged = found.category == Cause.DIVERGENCE or divergence.at_exit(
         seen, failed=found.category != Cause.SUCCESS
@@ -117,16 +114,14 @@ def _of_exit(record: RankExit, extra: Sequence[Signature]) -> Diagnosis:
         lines = [(1, f"[rank{rank}]: {text}") for text in record.error.splitlines()]
         said = verdict.diagnose([Source("probe", lines)], 1, extra)
         if not said.signature and said.category == Cause.UNKNOWN:  # an exception with an unusual name
-            said = plain(Cause.USER_ERROR, Confidence.MEDIUM, Text(f"Rank {rank}: {said.evidence[-1].text}"), rank=rank)
+            said = plain(
+                Cause.USER_ERROR, Confidence.MEDIUM, explanations.on_rank(rank, Text(said.evidence[-1].text)), rank=rank
+            )
         evidence = quote("probe", None, f"rank {rank} at {where}: {record.error}")
         return dataclasses.replace(said, evidence=(evidence,))
     evidence = quote("probe", None, f"rank {rank} exited with status {record.code} at {where}")
-    summary = Text(
-        f"Rank {rank} failed first: it exited with status {record.code} at {where}, after step "
-        f"{record.step}, and raised no exception.",
-        f"Rank {rank} 最先失败：第 {record.step} 步后在 {where} 以状态码 {record.code} 退出，没有抛出异常。",
-    )
-    advice = Text(f"Look at the condition that leads to {where}.", f"请检查导致执行到 {where} 的条件。")
+    summary = say.RANK_EXITED(rank=rank, code=record.code, where=where, step=record.step)
+    advice = say.LOOK_AT_EXIT(where=where)
     return plain(Cause.UNKNOWN, Confidence.MEDIUM, summary, rank=rank, evidence=(evidence,), advice=(advice,))
 
 
@@ -152,10 +147,7 @@ def _all_ended_well(seen: Observation) -> bool:
 def _without_status(seen: Observation) -> Diagnosis:
     if _all_ended_well(seen):
         return plain(Cause.SUCCESS, Confidence.MEDIUM)
-    summary = Text(
-        "The job's runner was killed, so its exit status is lost, and its output shows no failure.",
-        "任务的 runner 被强制结束，退出状态已丢失，输出中也没有失败信息。",
-    )
+    summary = say.STATUS_LOST
     return plain(Cause.UNKNOWN, Confidence.LOW, summary, advice=(), facts=Facts(status_lost=True))
 
 
@@ -170,7 +162,7 @@ def _with_oom_killer(found: Diagnosis, ending: Ending, seen: Observation) -> Dia
         confidence, evidence = Confidence.MEDIUM, quote("cgroup", None, f"oom_kill rose by {ending.exit.oom_kills}")
     else:
         return found
-    summary = Text("The kernel killed it for want of memory.", "内核的 OOM killer 因内存不足结束了进程。")
+    summary = say.OOM_KILLED
     evidences = (evidence, *found.evidence)
     return plain(
         Cause.HOST_OOM, confidence, explanations.on_rank(found.rank, summary), rank=found.rank, evidence=evidences

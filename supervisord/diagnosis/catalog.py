@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model.cause import Cause, Confidence
-from ..text.formats import Text
+from ..text.language import Text
 
 
 class Role(enum.StrEnum):

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, Evidence, Facts, MemoryPressure, quote
-from ..text.formats import Text, join
+from ..text.language import Text, join
+from ..text.sentences import diagnosis as say
 from . import memory
 from .catalog import categories
 from .events import Clue
@@ -51,7 +52,7 @@ def plain(
 
 
 def on_rank(rank: int | None, summary: Text) -> Text:
-    return summary if rank is None else join([Text(f"Rank {rank}:", f"Rank {rank}："), summary])
+    return summary if rank is None else join([say.ON_RANK(rank=rank), summary])
 
 
 def of_clue(clue: Clue, rank: int | None, confidence: Confidence, more: Iterable[Line]) -> Diagnosis:
@@ -61,7 +62,7 @@ def of_clue(clue: Clue, rank: int | None, confidence: Confidence, more: Iterable
         summary, advice = signature.summary or summary, (signature.advice,) if signature.advice else advice
     if clue.is_exception and not (signature and signature.summary) and clue.category in _QUOTED:
         said = quote("", None, clue.line.text).text[:200]
-        summary = Text(f"{summary.en.rstrip('.')}: {said}", f"{summary.zh.rstrip('。')}：{said}")
+        summary = say.WITH_QUOTE(summary=summary, why=said)
     if clue.category == Cause.GPU_OOM and (reading := memory.read(clue.text)):
         facts = Facts(memory=reading.kind)
         advice = (reading.advice, *(advice if reading.kind in (MemoryPressure.FULL, MemoryPressure.FRAGMENTED) else ()))
@@ -88,6 +89,6 @@ def category_of_signal(number: int | None) -> Cause | None:
 def of_signal(number: int, rank: int | None, evidence: tuple[Evidence, ...], host: str | None = None) -> Diagnosis:
     category, confidence = _SIGNALS[number]
     name = signal.Signals(number).name
-    en, zh = ("The job", "任务") if rank is None else (f"Rank {rank}", f"Rank {rank} ")
-    summary = join([Text(f"{en} died of {name}.", f"{zh}因 {name} 退出。"), categories()[category].summary])
+    who = say.THE_JOB if rank is None else say.RANK(rank=rank)
+    summary = join([say.DIED_OF_SIGNAL(who=who, name=name), categories()[category].summary])
     return plain(category, confidence, summary, rank=rank, evidence=evidence, host=host)

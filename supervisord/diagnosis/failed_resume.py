@@ -5,68 +5,31 @@ import dataclasses
 from ...exporters.protocol.runs import Proof
 from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis
-from ..text.formats import Text
+from ..text.sentences import failed_resume as say
 from .explanations import plain
-
-_RESTART = Text("Then: trainmedic restart JOB", "然后运行：trainmedic restart JOB")
 
 
 def of_refusal(proof: Proof, path: str) -> Diagnosis:
     if proof == Proof.COUNTER_RESET:
-        summary = Text(
-            f"The script loaded the weights of {path}, but counts its steps from 0 again. It was stopped before it "
-            "could save over its later checkpoint.",
-            f"脚本加载了 {path} 的权重，但步数又从 0 开始。为避免覆盖更新的检查点，已在保存之前将其停止。",
-        )
-        advice = Text("Make it restore its step or epoch from the checkpoint.", "请让脚本从检查点恢复步数或轮数。")
+        summary = say.COUNTER_RESET(path=path)
+        advice = say.RESTORE_THE_COUNTER
     elif proof == Proof.RETRAINED:
-        summary = Text(
-            "A run that had already finished loaded its own last weights, and trained on past its end. It was stopped "
-            "before that could falsify its result.",
-            "一次已经完成的训练加载了自己最后的权重，并在终点之后继续训练。为避免结果失真，已将其停止。",
-        )
-        advice = Text(
-            "Make the script restore its step or epoch from the checkpoint, or skip the runs that have finished.",
-            "请让脚本从检查点恢复步数或轮数，或跳过已完成的训练。",
-        )
+        summary = say.RETRAINED
+        advice = say.SKIP_FINISHED_RUNS
     elif proof == Proof.HANDED_ON:
-        summary = Text(
-            f"The script gave {path} to another of its runs than the one that wrote it. It was stopped before that "
-            "could falsify a result.",
-            f"脚本把 {path} 用到了另一次训练上。为避免结果失真，已将其停止。",
-        )
-        advice = Text(
-            "Let each run look for its own checkpoint, and give --resumes-itself.",
-            "请让每次训练各自查找检查点，并加上 --resumes-itself。",
-        )
+        summary = say.HANDED_ON(path=path)
+        advice = say.LET_EACH_RUN_RESUME
     else:
-        summary = Text(
-            f"The script began to train without the weights of {path}, so it was stopped before it could overwrite "
-            "its checkpoints.",
-            f"脚本没有加载 {path} 的权重就开始了训练，为避免覆盖检查点已将其停止。",
-        )
-        advice = Text(
-            "Give the arguments that make it resume: trainmedic restart JOB --resume-with '...'. If it does load the "
-            "file, see whether strict=False hides keys that match nothing.",
-            "请提供正确的续训参数：trainmedic restart JOB --resume-with '...'。"
-            "如果脚本确实加载了该文件，请检查 strict=False 是否掩盖了不匹配的键。",
-        )
+        summary = say.NOT_RESUMED(path=path)
+        advice = say.GIVE_RESUME_ARGUMENTS
         return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice,))
-    return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice, _RESTART))
+    return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice, say.THEN_RESTART))
 
 
 def of_failed_load(found: Diagnosis, error: str, path: str) -> Diagnosis:
     """For an exception between reading the checkpoint and the first step, in a script that trained before."""
-    summary = Text(
-        f"The script cannot load its own checkpoint, {path}. Its training is not at fault, and the file is unharmed.",
-        f"脚本无法加载自己保存的检查点 {path}。训练代码本身没有问题，文件也完好。",
-    )
-    advice = Text("Make its loading code agree with what it saves.", "请让加载代码与保存的内容保持一致。")
+    summary = say.CANNOT_LOAD(path=path)
+    advice = say.MATCH_LOADING_TO_SAVING
     if "weights_only" in error or "Weights only" in error:
-        advice = Text(
-            "Since torch 2.6, torch.load refuses objects such as argparse.Namespace. For a file that the job wrote "
-            "itself, pass weights_only=False.",
-            "从 torch 2.6 起，torch.load 默认拒绝 argparse.Namespace 等对象。"
-            "对任务自己写的文件，可传入 weights_only=False。",
-        )
-    return dataclasses.replace(found, category=Cause.LAUNCH_CONFIG, summary=summary, advice=(advice, _RESTART))
+        advice = say.WEIGHTS_ONLY
+    return dataclasses.replace(found, category=Cause.LAUNCH_CONFIG, summary=summary, advice=(advice, say.THEN_RESTART))

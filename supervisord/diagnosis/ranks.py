@@ -5,7 +5,9 @@ import re
 from typing import NamedTuple
 
 from ..model.cause import Cause, Confidence
-from ..text.formats import Text, number_ranges
+from ..text.formats import number_ranges
+from ..text.language import Text
+from ..text.sentences import diagnosis as say
 from .events import Clue, Events
 from .launchers import Death
 from .lines import Line
@@ -76,20 +78,13 @@ def about_waiting(events: Events, deaths: list[Death], timed_out: bool) -> Infer
 
 
 def late(rank: int, confidence: Confidence, waiting: set[int]) -> Inference:
-    others = number_ranges(waiting)
-    summary = Text(
-        f"Rank {rank} never joined a collective, and the others ({others}) timed out waiting for it.",
-        f"Rank {rank} 始终没有参与集合通信，其余 rank（{others}）等待超时。",
-    )
+    summary = say.RANK_NEVER_JOINED(rank=rank, waiting=waiting)
     return Inference(Cause.COLLECTIVE_TIMEOUT, rank, confidence, summary)
 
 
 def left_early(rank: int, steps: int | None, confidence: Confidence, lines: tuple[Line, ...] = ()) -> Inference:
-    en, zh = (f" after {steps} batches", f"在 {steps} 个 batch 后") if steps is not None else ("", "")
-    summary = Text(
-        f"Rank {rank} finished{en} while the others still had work: the ranks' inputs are uneven.",
-        f"Rank {rank} {zh}已结束，而其他 rank 仍在训练：各 rank 的输入数量不一致。",
-    )
+    after = say.AFTER_BATCHES(steps=steps) if steps is not None else Text()
+    summary = say.RANK_LEFT_EARLY(rank=rank, after=after)
     return Inference(Cause.COLLECTIVE_MISMATCH, rank, confidence, summary, lines)
 
 
@@ -103,9 +98,7 @@ def _different_collectives(waiting: list[tuple[int | None, Clue]]) -> Inference 
             groups = sorted(operations.items(), key=lambda item: len(item[1]))
             listed = "; ".join(f"{number_ranges(ranks)}: {operation}" for operation, ranks in groups)
             odd = next(iter(groups[0][1])) if len(groups[0][1]) == 1 < len(groups[1][1]) else None
-            summary = Text(
-                f"The ranks wait in different collectives ({listed}).", f"各 rank 在等待不同的集合通信（{listed}）。"
-            )
+            summary = say.DIFFERENT_COLLECTIVES(listed=listed)
             lines = tuple(next(iter(ranks.values())) for _, ranks in groups[:3])
             return Inference(Cause.COLLECTIVE_MISMATCH, odd, Confidence.MEDIUM, summary, lines)
     return None
@@ -118,9 +111,7 @@ def _uneven_batches(events: Events, reporters: set[int]) -> Inference | None:
         odd = min(tally, key=lambda count: (tally[count], count))
         rank = next(rank for rank, (count, _) in counts.items() if count == odd)
         listed = "; ".join(f"{number_ranges(r for r, c in counts.items() if c[0] == n)}: {n}" for n in list(tally)[:4])
-        summary = Text(
-            f"The ranks ran uneven numbers of batches ({listed}).", f"各 rank 的 batch 数不一致（{listed}）。"
-        )
+        summary = say.UNEVEN_BATCHES(listed=listed)
         return Inference(
             Cause.COLLECTIVE_MISMATCH, rank if tally[odd] == 1 else None, Confidence.MEDIUM, summary, (counts[rank][1],)
         )
@@ -146,12 +137,7 @@ def upper_ranks_died(events: Events, deaths: list[Death]) -> Inference | None:
         return None
     if local[0] == 0 or local != list(range(local[0], local[-1] + 1)) or len(events.launcher.shut_down) > local[0]:
         return None
-    summary = Text(
-        f"Local ranks {number_ranges(local)} died in the same second and the lower ones did not: "
-        f"probably {local[-1] + 1} processes on {local[0]} visible GPUs.",
-        f"本地 rank {number_ranges(local)} 在同一秒内退出，而更小的 rank 没有："
-        f"很可能是在 {local[0]} 张可见 GPU 上启动了 {local[-1] + 1} 个进程。",
-    )
+    summary = say.UPPER_RANKS_DIED(local=local, processes=local[-1] + 1, gpus=local[0])
     return Inference(
         Cause.GPU_COUNT_MISMATCH, None, Confidence.MEDIUM, summary, tuple(death.line for death in listed[:2])
     )

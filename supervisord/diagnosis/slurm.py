@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from ..model.attempt import SlurmJob
 from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, Facts, quote
-from ..text.formats import Text
+from ..text.sentences import diagnosis as say
 from .explanations import plain
 
 _STATES = {
-    "TIMEOUT": (Cause.PREEMPTED, Text("The job reached Slurm's time limit.", "任务达到了 Slurm 的时间上限。")),
-    "PREEMPTED": (Cause.PREEMPTED, Text("Slurm gave the nodes to another job.", "Slurm 把节点让给了其他作业。")),
-    "NODE_FAIL": (Cause.PREEMPTED, Text("Slurm lost a node of the job.", "任务的一个节点发生故障，已与 Slurm 失联。")),
-    "BOOT_FAIL": (Cause.PREEMPTED, Text("A node of the job did not boot.", "任务的一个节点未能启动。")),
+    "TIMEOUT": (Cause.PREEMPTED, say.SLURM_TIME_LIMIT),
+    "PREEMPTED": (Cause.PREEMPTED, say.SLURM_PREEMPTED),
+    "NODE_FAIL": (Cause.PREEMPTED, say.SLURM_NODE_LOST),
+    "BOOT_FAIL": (Cause.PREEMPTED, say.SLURM_BOOT_FAILED),
     "OUT_OF_MEMORY": (
         Cause.HOST_OOM,
-        Text("The job went over its memory limit in Slurm.", "任务超出了 Slurm 的内存限额。"),
+        say.SLURM_MEMORY_LIMIT,
     ),
-    "CANCELLED": (Cause.TERMINATED, Text("Someone cancelled the job in Slurm.", "有人在 Slurm 中取消了该作业。")),
-    "DEADLINE": (Cause.TERMINATED, Text("The job could not end by its deadline.", "任务无法在截止时间前结束。")),
+    "CANCELLED": (Cause.TERMINATED, say.SLURM_CANCELLED),
+    "DEADLINE": (Cause.TERMINATED, say.SLURM_DEADLINE),
 }
 
 
@@ -27,14 +27,11 @@ def explain(job: SlurmJob, vanished: Sequence[str], found: Diagnosis) -> Diagnos
     state = job.state or ""
     if job.error is not None:
         said = quote("sbatch", None, job.error)
-        summary = Text(f"Slurm would not take the job: {said.text}", f"Slurm 拒绝了该作业：{said.text}")
+        summary = say.SLURM_REFUSED(error=said.text)
         return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, evidence=(said,), advice=())
     evidence = (quote("Slurm", None, f"job {job.id} ended as {state}"), *found.evidence[:2])
     if found.facts.status_lost and state == "FAILED":
-        summary = Text(
-            "Slurm ended the job, and a node left no word. Is trainmedic's home on a disk that the nodes share?",
-            "Slurm 已结束该作业，但有节点没有留下任何记录。trainmedic 的主目录是否位于各节点共享的磁盘上？",
-        )
+        summary = say.SLURM_NODE_SILENT
         return plain(Cause.UNKNOWN, Confidence.LOW, summary, evidence=evidence, advice=())
     if state not in _STATES or (state == "OUT_OF_MEMORY" and found.category in (Cause.SUCCESS, Cause.HOST_OOM)):
         return found

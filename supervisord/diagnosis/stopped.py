@@ -6,7 +6,7 @@ from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, quote
 from ..observe import divergence
 from ..observe.observation import Observation
-from ..text.formats import Text
+from ..text.language import Text
 from . import failed_resume
 from .diverged import of_divergence
 from .explanations import plain

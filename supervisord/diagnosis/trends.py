@@ -7,7 +7,8 @@ from ...exporters.probe.health.stability import Health
 from ...exporters.progress import Progress
 from ...exporters.protocol.records import Step
 from ..model.cause import Confidence
-from ..text.formats import Text
+from ..text.language import Text
+from ..text.sentences import diagnosis as say
 from .events import Events
 from .lines import Line
 
@@ -41,26 +42,23 @@ def find(events: Events) -> Trend | None:
     before_zeros = losses[-len(zeros) - 1][1].loss if len(zeros) < len(losses) else None
 
     if bad_losses:
-        summary = Text("The loss became NaN or infinite and stayed so.", "损失变为 NaN 或无穷大且未恢复。")
+        summary = say.LOSS_STAYED_NAN
         lasting = len(bad_losses) > 1
         shown = [line for line, _ in losses[-len(bad_losses) - 1 :][:2]] + bad_losses[1:][-1:]
         return Trend(lasting, Confidence.HIGH if lasting else Confidence.MEDIUM, summary, shown, len(bad_losses))
     if len(zeros) > 1 and (len(bad_norms) > 1 or (len(zeros) > 2 and not norms and (before_zeros or 0) > 0.05)):
-        summary = Text(
-            "The weights are NaN: the loss is printed as 0 from here on, which is how Trainer shows it.",
-            "权重已变为 NaN：此后损失一直显示为 0，这是 Trainer 发散后的表现。",
-        )
+        summary = say.LOSS_PRINTED_AS_ZERO
         return Trend(True, Confidence.HIGH if bad_norms else Confidence.MEDIUM, summary, [zeros[0], zeros[-1]], 0)
     if bad_norms:
-        summary = Text("The gradient norm became NaN or infinite.", "梯度范数变为 NaN 或无穷大。")
+        summary = say.NORM_BECAME_NAN
         return Trend(len(bad_norms) >= 8, Confidence.MEDIUM, summary, bad_norms[:1] + bad_norms[1:][-1:], 0)
     health = Health()
     for index, (_, numbers) in enumerate(samples):
         health.add(index, 0.0, numbers.loss, numbers.grad_norm, skipped=False)
     report = health.annotate(Step())
     if report.climb or report.blown:
-        en, zh = ("gradient norm", "梯度范数") if norms else ("loss", "损失")
-        summary = Text(f"The {en} was blowing up when the log ends.", f"日志结束前{zh}正在急剧上升。")
+        what = say.GRADIENT_NORM if norms else say.LOSS
+        summary = say.BLOWING_UP_AT_THE_END(what=what)
         shown = [samples[report.safe or 0][0], *(line for line, _ in samples[-2:])]
         return Trend(report.blown >= 3, Confidence.MEDIUM, summary, shown, 0)
     return None

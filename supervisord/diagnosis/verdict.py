@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, Source, quote
-from ..text.formats import Text, join, number_ranges
+from ..text.language import Text, join
+from ..text.sentences import diagnosis as say
 from . import appended_runs, catalog, explanations, lines, ranks, trends
 from .catalog import Role, Signature
 from .events import Clue, Events, parse
@@ -143,15 +144,12 @@ class _Case:
         if ordinary := [clue for clue in events.clues if clue.is_fatal]:
             return self._of_clue(ordinary[-1], limit=Confidence.LOW)
         if events.advances:
-            summary = Text(
-                "The log shows no failure, but no ending either: the job may still be running.",
-                "日志中没有失败，也没有结束标志：任务可能仍在运行。",
-            )
+            summary = say.MAY_STILL_RUN
             return plain(Cause.SUCCESS, Confidence.LOW, summary)
         return plain(
             Cause.UNKNOWN,
             Confidence.LOW,
-            Text("The log shows neither training nor a failure.", "日志中既没有训练过程，也没有失败信息。"),
+            say.NO_TRAINING_SEEN,
         )
 
     def _root(self) -> Clue | None:
@@ -270,12 +268,8 @@ class _Case:
         code, rank = (death.code, death.rank) if death else (self._exit_code, None)
         if death is None and code in (126, 127):
             return plain(Cause.LAUNCH_CONFIG, Confidence.MEDIUM, evidence=cite(self._events.lines[-1:]))
-        en, zh = (
-            ("The job exited", "任务退出") if rank is None else (f"Rank {rank} exited first", f"Rank {rank} 最先退出")
-        )
-        summary = Text(
-            f"{en}, with status {code}, and the log does not say why.", f"{zh}，状态码 {code}，日志中没有原因。"
-        )
+        exited = say.JOB_EXITED if rank is None else say.RANK_EXITED_FIRST(rank=rank)
+        summary = say.NO_REASON_GIVEN(exited=exited, code=code)
         evidence = cite([death.line] if death else self._events.lines[-2:])
         return plain(
             Cause.UNKNOWN, Confidence.LOW, summary, rank=rank, evidence=evidence, host=death.host if death else None
@@ -285,12 +279,11 @@ class _Case:
         if diagnosis.category == Cause.SUCCESS:
             return Text()
         victims = {ranks.rank_of(f, self._events) for f in self._live if f.category in _NETWORK}
-        listed = number_ranges(rank for rank in victims if rank is not None and rank != diagnosis.rank)
+        others = [rank for rank in victims if rank is not None and rank != diagnosis.rank]
         count = len(self._events.launcher.shut_down)
         parts = []
-        if listed and diagnosis.category not in _NETWORK:
-            parts.append(Text(f"communication errors on rank {listed}", f"rank {listed} 的通信错误"))
+        if others and diagnosis.category not in _NETWORK:
+            parts.append(say.COMMUNICATION_ERRORS(others=others))
         if count:
-            plural = "process" if count == 1 else "processes"
-            parts.append(Text(f"the launcher shut down {count} {plural}", f"启动器关闭了 {count} 个进程"))
+            parts.append(say.LAUNCHER_SHUT_DOWN(count=count))
         return join(parts, "; ", "；")

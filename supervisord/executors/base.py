@@ -12,7 +12,7 @@ from ..model.checkpoint import Checkpoint
 from ..model.errors import UserError
 from ..model.job import JobSpec, Shell
 from ..model.plan import Plan
-from ..text.formats import Text
+from ..text.language import Text
 
 T = TypeVar("T")
 

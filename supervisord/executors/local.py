@@ -12,7 +12,8 @@ from ..home.paths import write_private
 from ..model.job import JobSpec, Shell
 from ..model.plan import Plan
 from ..runner import control
-from ..text.formats import Text
+from ..text.language import Text
+from ..text.sentences import waiting as say
 from . import runtime
 from .base import Executor
 
@@ -37,10 +38,7 @@ class Local(Executor):
         if host == socket.gethostname():
             control.ensure_runner(str(attempt))
         elif time.time() > max(path.stat().st_mtime for path in attempt.iterdir()) + 30:
-            self.unreachable = Text(
-                f"it was started on {host}, which has gone silent; run the agent there",
-                f"任务是在 {host} 上启动的，该机器已无响应；请在那里运行 agent",
-            )
+            self.unreachable = say.HOST_SILENT(host=host)
 
     def stop(self, attempt: Path) -> None:
         control.signal_to_stop(str(attempt))

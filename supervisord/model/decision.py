@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..text.formats import Text
+from ..text.language import Text
 from .plan import Plan
 from .rule import Action
 

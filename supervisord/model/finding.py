@@ -4,7 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..text.formats import Text
+from ..text.language import Text
 from . import rendered
 
 

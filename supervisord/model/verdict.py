@@ -4,7 +4,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..text.formats import Text, printable
+from ..text.formats import printable
+from ..text.language import Text
 from ..text.masking import mask
 from .cause import Cause, Confidence
 

@@ -11,15 +11,15 @@ from ..model.checkpoint import CheckpointHealth
 from ..model.decision import Decision
 from ..model.plan import Plan
 from ..model.rule import Action
-from ..text.formats import Text, duration, join, printable
+from ..text.formats import printable
+from ..text.language import Text, join
 from ..text.masking import mask
+from ..text.sentences import recovery as say
 from . import isolation, lineage, remedies, resume
 from .remedies import Remedy
 from .rules import STOPS
 from .situation import CannotError, Situation
 
-FINISHED = Text("The job finished.", "任务已完成。")
-CANCELLED = Text("Cancelled on request.", "已按要求取消。")
 _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
 
 
@@ -27,25 +27,25 @@ def decide(situation: Situation) -> Decision:
     outcome, rule = situation.last.outcome, situation.rule
     category = outcome.category or Cause.UNKNOWN
     if category == Cause.SUCCESS:
-        return Decision(Action.STOP, FINISHED)
+        return Decision(Action.STOP, say.FINISHED)
     if outcome.facts.status_lost:
-        return Decision(Action.STOP, Text("Not restarted: it may have finished.", "未重启：任务可能已经完成。"))
+        return Decision(Action.STOP, say.MAY_HAVE_FINISHED)
     if rule.action == Action.STOP:
         return Decision(Action.STOP, _why_not(category))
     if situation.spec.alert_only:
-        return Decision(Action.STOP, Text("Not restarted: alert_only is set.", "未重启：已设置 alert_only。"))
+        return Decision(Action.STOP, say.ALERT_ONLY)
     try:
         return _restart(situation, category)
     except CannotError as error:
-        return Decision(Action.STOP, join([Text("Not restarted.", "未重启。"), error.reason]), gave_up=True)
+        return Decision(Action.STOP, join([say.NOT_RESTARTED, error.reason]), gave_up=True)
 
 
 def _why_not(category: Cause) -> Text:
     if category == Cause.TERMINATED:
-        return Text("Not restarted: someone meant to stop it.", "未重启：任务是被有意停止的。")
+        return say.STOP_WAS_MEANT
     if category in STOPS:
-        return Text("Not restarted: a restart cannot fix this.", "未重启：重启无法解决此问题。")
-    return Text(f"Not restarted: the policy for {category} is to stop.", f"未重启：{category} 的策略是停止。")
+        return say.RESTART_CANNOT_FIX
+    return say.POLICY_STOPS(category=category)
 
 
 def _next_plan(situation: Situation) -> Plan:
@@ -67,21 +67,14 @@ def _restart(situation: Situation, category: Cause) -> Decision:
     if _ran_out_of_time(situation.last):
         return _after_time_limit(situation)
     if restarts_spent(attempts) >= spec.max_restarts:
-        raise CannotError(
-            Text(
-                f"The restart budget is used up (--max-restarts {spec.max_restarts}).",
-                f"重启次数已用完（--max-restarts {spec.max_restarts}）。",
-            )
-        )
+        raise CannotError(say.BUDGET_USED_UP(max_restarts=spec.max_restarts))
     plan = resume.plan_resume(situation, _next_plan(situation))
     remedy = remedies.for_cause(category, situation, plan)
     goes_back = category == Cause.CHECKPOINT_CORRUPT and plan.checkpoint != situation.last.plan.checkpoint
     if category == Cause.CHECKPOINT_CORRUPT and not (goes_back and plan.checkpoint):
-        raise CannotError(Text("There is no earlier checkpoint to go back to.", "没有更早的检查点可以回退。"))
+        raise CannotError(say.NO_EARLIER_CHECKPOINT)
     if not (remedy.changes or remedy.wait or goes_back) and _is_repeat(attempts):
-        raise CannotError(
-            Text("The same cause came back with no progress in between.", "同一原因再次出现，且其间没有任何进展。")
-        )
+        raise CannotError(say.SAME_CAUSE_AGAIN)
     streak = _streak(attempts)
     backoff = 0.0 if remedy.changes or not streak else min(rule.backoff * 2 ** min(streak - 1, 30), rule.max_backoff)
     return _decision(situation, remedy, max(backoff, remedy.wait * 2 ** min(streak, 5)))
@@ -98,12 +91,7 @@ def _after_time_limit(situation: Situation) -> Decision:
         before, last = attempts[-2].outcome.last_step, attempts[-1].outcome.last_step
         may_have = situation.spec.resumes_itself and (before is None or last is None or last > before)
         if not may_have and not _saved_new_work(attempts, len(attempts) - 1):
-            raise CannotError(
-                Text(
-                    "The time limit came again with no new checkpoint in between. Ask for more time, or save more often.",
-                    "再次达到时间上限，且其间没有新的检查点。请申请更长时间，或更频繁地保存。",
-                )
-            )
+            raise CannotError(say.TIME_LIMIT_AGAIN)
     return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
 
 
@@ -118,18 +106,16 @@ def _decision(situation: Situation, remedy: Remedy, delay: float) -> Decision:
     isolation.check(situation, remedy.plan, remedy.changes)
     checkpoint = remedy.plan.checkpoint
     if checkpoint and checkpoint.step:
-        start = Text(
-            f"from step {checkpoint.step} ({checkpoint.path})", f"从第 {checkpoint.step} 步（{checkpoint.path}）"
-        )
+        start = say.FROM_STEP(step=checkpoint.step, path=checkpoint.path)
     elif checkpoint:
-        start = Text(f"from {checkpoint.path}", f"从 {checkpoint.path} ")
+        start = say.FROM_CHECKPOINT(path=checkpoint.path)
     elif (situation.spec.resumes_itself or remedy.plan.resume_arguments) and not remedy.plan.set_aside:
-        start = Text("from wherever the script resumes", "由脚本自行续训")
+        start = say.FROM_ITS_OWN_CHECKPOINT
     else:
-        start = Text("from the beginning (no usable checkpoint)", "从头（没有可用的检查点）")
-    when = Text(f" in {duration(delay)}", f"{duration(delay)} 后") if delay else Text()
-    words = remedy.words or Text("the same settings", "设置不变")
-    reason = Text(f"Restarting{when.en} {start.en} with {words.en}.", f"{when.zh}{start.zh}重启，{words.zh}。")
+        start = say.FROM_THE_BEGINNING
+    when = say.AFTER_DELAY(delay=delay) if delay else Text()
+    words = remedy.words or say.SAME_SETTINGS
+    reason = say.RESTARTING(when=when, start=start, words=words)
     return Decision(Action.RESTART, join([reason, _of_other_runs(situation)]), remedy.plan, remedy.changes, delay)
 
 
@@ -138,11 +124,7 @@ def _of_other_runs(situation: Situation) -> Text:
     if not run or not lineage.others(situation.attempts, run.id):
         return Text()
     name = printable(mask(run.name))
-    return Text(
-        f"That is for the run `{name}` alone. The others start as the command starts them, "
-        "and what they replace is kept.",
-        f"这只针对训练 `{name}`。其他训练按原命令启动，被它们替换的文件会保留。",
-    )
+    return say.FOR_THAT_RUN_ALONE(name=name)
 
 
 def _saved_new_work(attempts: Sequence[PastAttempt], index: int) -> bool:

@@ -12,7 +12,8 @@ from ..model.decision import Change
 from ..model.plan import Plan, reaches_script
 from ..model.verdict import MemoryPressure
 from ..observe import knobs
-from ..text.formats import Text, join
+from ..text.language import Text, join
+from ..text.sentences import recovery as say
 from . import knob_edits
 from .situation import CannotError, Situation
 
@@ -28,9 +29,7 @@ class Remedy(NamedTuple):
 
 
 def _changed(plan: Plan, *changes: tuple[Change, Text]) -> Remedy:
-    parts = [
-        Text(f"{label.en} {c.new} (was {c.old})", f"{label.get('zh')} {c.new}（原为 {c.old}）") for c, label in changes
-    ]
+    parts = [say.CHANGED(label=label, new=c.new, old=c.old) for c, label in changes]
     return Remedy(plan, join(parts, " and ", "、"), tuple(change for change, _ in changes))
 
 
@@ -39,22 +38,16 @@ def _round(number: float) -> float:
 
 
 def scale_rate(situation: Situation, plan: Plan, factor: float) -> Remedy:
-    outcome, label = situation.last.outcome, Text("learning rate", "学习率")
+    outcome, label = situation.last.outcome, say.LEARNING_RATE
     if any(past.outcome.has_probe for past in situation.attempts) or plan.by_hand:
         scale, rate = plan.lr_scale * factor, outcome.learning_rate
         if not rate:
-            label, rate = Text("learning rate factor", "学习率系数"), plan.lr_scale
+            label, rate = say.RATE_FACTOR, plan.lr_scale
         change = Change("learning_rate", _round(rate), _round(rate * factor))
         return _changed(replace(plan, lr_scale=scale), (change, label))
     found = knobs.find(situation.knobs, knobs.LEARNING_RATE, situation.spec.knobs.get("lr"))
     if plan.checkpoint or not found or not reaches_script(situation.spec.command, plan.script):
-        raise CannotError(
-            Text(
-                "The probe did not load in this job, so a lower learning rate cannot be put in force. "
-                "Lower it yourself, in the optimizer state of any checkpoint too.",
-                "探针未能在此任务中加载，无法让更低的学习率生效。请自行调低，包括检查点中优化器状态里的学习率。",
-            )
-        )
+        raise CannotError(say.RATE_NEEDS_PROBE)
     lower = _round(found[0].value * factor)
     return _changed(knob_edits.set_value(plan, found, lower), (Change("learning_rate", found[0].value, lower), label))
 
@@ -71,38 +64,23 @@ def _divergence(situation: Situation, plan: Plan) -> Remedy:
         and not (last.plan.checkpoint or plan.checkpoint or plan.set_aside)
     )
     if at_once or (len(repeats) == 3 and all(f.sudden and f.bad_step == step for f in repeats)):
-        raise CannotError(
-            Text(
-                f"The NaN comes at step {step} whatever the learning rate. Look at that step's data, or at fp16 overflow.",
-                f"无论学习率多少，NaN 都出现在第 {step} 步。请检查该步的数据，或是否存在 fp16 溢出。",
-            )
-        )
+        raise CannotError(say.NAN_AT_ANY_RATE(step=step))
     if (
         plan.lr_scale != 1
         and plan.run in (None, last.plan.run or plan.run)
         and last.outcome.last_step is not None
         and Adjustment.LR_SCALE not in last.outcome.applied
     ):
-        raise CannotError(
-            Text(
-                "The probe never saw the lower learning rate in force, so lowering it again would change nothing.",
-                "探针没有看到更低的学习率生效，再次调低也不会有效果。",
-            )
-        )
+        raise CannotError(say.RATE_NEVER_IN_FORCE)
     if plan.lr_scale * rule.factor < rule.min_lr_scale:
-        raise CannotError(
-            Text(
-                f"The learning rate is already down to {plan.lr_scale:.3g} of the original, its floor (min_lr_scale).",
-                f"学习率已降到原值的 {plan.lr_scale:.3g}，达到下限（min_lr_scale）。",
-            )
-        )
+        raise CannotError(say.RATE_AT_ITS_FLOOR(lr_scale=plan.lr_scale))
     return scale_rate(situation, plan, rule.factor)
 
 
 def _gpu_oom(situation: Situation, plan: Plan) -> Remedy:
     memory = situation.last.outcome.facts.memory
     if memory == MemoryPressure.STRANGER:
-        words = Text("the same settings, as other processes hold the device", "设置不变（显存被其他进程占用）")
+        words = say.WAIT_FOR_OTHERS_MEMORY
         return Remedy(plan, words, wait=_STRANGER_SECONDS)
     if memory != MemoryPressure.FRAGMENTED or _ALLOCATOR in plan.env:
         return _smaller_batch(situation, plan)
@@ -125,22 +103,12 @@ def _smaller_batch(situation: Situation, plan: Plan) -> Remedy:
         or knobs.find(tiers, knobs.MICRO_BATCH + knobs.BATCH, own)
     )
     if not micro or not reaches_script(spec.command, plan.script):
-        raise CannotError(
-            Text(
-                "No batch size setting was found to lower. Name it under [knobs] in a job file.",
-                "没有找到可以调小的 batch size 设置。请在任务文件的 [knobs] 中指定。",
-            )
-        )
+        raise CannotError(say.NO_BATCH_SETTING)
     size = int(micro[0].value)
     # An odd size cannot be halved exactly: its smallest divisor keeps the product.
     divisor = next((d for d in range(2, min(size, 10_000) + 1) if size % d == 0), 0)
     if not divisor or size // divisor < situation.rule.min_micro_batch:
-        raise CannotError(
-            Text(
-                f"The micro-batch ({micro[0].label()}) is {size} and cannot go lower.",
-                f"单卡 batch（{micro[0].label()}）已是 {size}，无法再减小。",
-            )
-        )
+        raise CannotError(say.BATCH_AT_ITS_FLOOR(setting=micro[0].label(), size=size))
     plan = knob_edits.set_value(replace(plan, batch_changed=True), micro, size // divisor)
     smaller = Change(micro[0].label(), size, size // divisor), Text(micro[0].label())
     if steps := knobs.find(tiers, knobs.ACCUMULATION, spec.knobs.get("accumulation")):
@@ -152,16 +120,9 @@ def _smaller_batch(situation: Situation, plan: Plan) -> Remedy:
         return _changed(plan, smaller)
     if spec.allow_batch_change:
         remedy = _changed(plan, smaller)
-        note = Text(f", which divides the global batch by {divisor}", f"（全局 batch 因此变为 1/{divisor}）")
+        note = say.GLOBAL_BATCH_DIVIDED(divisor=divisor)
         return remedy._replace(words=join([remedy.words, note], ""))
-    raise CannotError(
-        Text(
-            f"Lowering {micro[0].label()} would change the global batch, as no gradient accumulation setting was "
-            "found. Allow that with --allow-batch-change, or name the setting under [knobs] in a job file.",
-            f"没有找到梯度累积设置，调小 {micro[0].label()} 会改变全局 batch。"
-            "可用 --allow-batch-change 允许这样做，或在任务文件的 [knobs] 中指定该设置。",
-        )
-    )
+    raise CannotError(say.WOULD_CHANGE_GLOBAL_BATCH(setting=micro[0].label()))
 
 
 def _fewer_workers(situation: Situation, plan: Plan) -> Remedy:
@@ -169,7 +130,7 @@ def _fewer_workers(situation: Situation, plan: Plan) -> Remedy:
     if workers < 2:
         return Remedy(plan)
     change = Change("dataloader_workers", workers, workers // 2)
-    return _changed(replace(plan, max_workers=workers // 2), (change, Text("DataLoader workers", "DataLoader 进程数")))
+    return _changed(replace(plan, max_workers=workers // 2), (change, say.WORKERS))
 
 
 def _fd_limit(situation: Situation, plan: Plan) -> Remedy:
@@ -189,7 +150,7 @@ def _port(situation: Situation, plan: Plan) -> Remedy:
     old = int(plan.env.get("MASTER_PORT") or (given[0].value if given else 29500))
     arguments = merge(plan.launcher_arguments, [f"--master_port={port}"])
     plan = replace(plan, env={**plan.env, "MASTER_PORT": str(port)}, launcher_arguments=arguments)
-    return _changed(plan, (Change("master_port", old, port), Text("master port", "主端口")))
+    return _changed(plan, (Change("master_port", old, port), say.MASTER_PORT))
 
 
 def _process_count(situation: Situation, plan: Plan) -> Remedy:
@@ -197,16 +158,11 @@ def _process_count(situation: Situation, plan: Plan) -> Remedy:
     given = knobs.find(situation.knobs, ("nproc_per_node",))
     processes = int(given[0].value) if given and not plan.launcher_arguments else processes
     if not devices or processes <= devices:
-        raise CannotError(
-            Text(
-                "There seem to be enough devices, so the script may be putting two ranks on one.",
-                "无法确认进程数多于设备数；可能是脚本把两个 rank 放到了同一设备上。",
-            )
-        )
+        raise CannotError(say.ENOUGH_DEVICES)
     plan = replace(plan, launcher_arguments=merge(plan.launcher_arguments, [f"--nproc_per_node={devices}"]))
-    remedy = _changed(plan, (Change("nproc_per_node", processes, devices), Text("processes per node", "每节点进程数")))
+    remedy = _changed(plan, (Change("nproc_per_node", processes, devices), say.PROCESSES_PER_NODE))
     share = f"{devices}/{processes}"
-    note = Text(f", which makes the global batch {share} of what it was", f"（全局 batch 因此变为原来的 {share}）")
+    note = say.GLOBAL_BATCH_SHRUNK(share=share)
     return remedy._replace(words=join([remedy.words, note], ""))
 
 
@@ -218,31 +174,27 @@ def _other_device(situation: Situation, plan: Plan) -> Remedy:
     bad = outcome.faulty_device
     if bad in plan.gpus and bad:  # the queue finds the next
         plan = replace(plan, cordoned=[*plan.cordoned, bad], gpus=[uuid for uuid in plan.gpus if uuid != bad])
-        words = Text(f"the next free device in place of {bad}", f"用下一个空闲设备替换 {bad}")
+        words = say.NEXT_FREE_DEVICE(bad=bad)
         return Remedy(plan, words, (Change("device", bad, None),))
     spare = next((uuid for uuid in situation.machine.idle_gpus if uuid not in (*used, *plan.cordoned)), None)
     if not bad or not spare or len(used) != outcome.world_size:
-        raise CannotError(
-            Text(
-                f"It would land on the same device{f' ({bad})' if bad else ''}: no idle GPU is known to replace it.",
-                f"重启后仍会使用同一设备{f'（{bad}）' if bad else ''}：没有可替换的空闲 GPU。",
-            )
-        )
+        which = say.WHICH_DEVICE(bad=bad) if bad else Text()
+        raise CannotError(say.NO_SPARE_DEVICE(which=which))
     visible = ",".join(dict.fromkeys(spare if uuid == bad else uuid for uuid in used))
     plan = replace(plan, cordoned=[*plan.cordoned, bad], env={**plan.env, "CUDA_VISIBLE_DEVICES": visible})
-    return _changed(plan, (Change("device", bad, spare), Text("device", "设备")))
+    return _changed(plan, (Change("device", bad, spare), say.DEVICE))
 
 
 def _other_node(host: str | None, plan: Plan) -> Remedy:
     if not host or host in plan.excluded:
         return Remedy(plan)
-    words = Text(f"the node {host} excluded", f"排除节点 {host}")
+    words = say.NODE_EXCLUDED(host=host)
     return Remedy(replace(plan, excluded=[*plan.excluded, host]), words, (Change("excluded_node", None, host),))
 
 
 def _preempted(situation: Situation, plan: Plan) -> Remedy:
     if nodes := situation.last.outcome.facts.failed_nodes:
-        words = Text(f"the same settings, avoiding {', '.join(nodes)}", f"设置不变，避开节点 {', '.join(nodes)}")
+        words = say.AVOIDING_NODES(nodes=nodes)
         return Remedy(replace(plan, avoided=nodes), words)
     return Remedy(plan)
 
@@ -251,7 +203,7 @@ def _storage(situation: Situation, plan: Plan) -> Remedy:
     written = [checkpoint for past in situation.attempts for checkpoint in past.checkpoints]
     folder = os.path.dirname(written[-1].path) if written else situation.spec.cwd
     size = max((sum(file.size for file in checkpoint.files) for checkpoint in written), default=0)
-    words = Text(f"the same settings, once {folder} takes writes again", f"设置不变，待 {folder} 恢复可写后启动")
+    words = say.ONCE_WRITABLE(folder=folder)
     return Remedy(replace(plan, needs_space={folder: size}), words)
 
 

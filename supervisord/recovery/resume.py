@@ -14,7 +14,8 @@ from ..model.cause import Cause
 from ..model.checkpoint import Checkpoint, CheckpointHealth, is_step_folder, is_under, of_best_kind
 from ..model.plan import Plan, reaches_script
 from ..model.run import RunState
-from ..text.formats import Text
+from ..text.language import Text
+from ..text.sentences import recovery as say
 from . import lineage
 from .situation import CannotError, Situation
 
@@ -69,39 +70,15 @@ def check_possible(situation: Situation) -> None:
     if example is None or spec.resumes_itself or (not spec.resume_with and any(c.framework for c in written)):
         return
     if not spec.resume_with:
-        raise CannotError(
-            Text(
-                f"The job wrote checkpoints ({example}), and starting over could overwrite them. To let it resume, "
-                "give --resume-with '--resume {checkpoint}' (in your script's words) or --resumes-itself.",
-                f"任务已写入检查点（{example}），从头开始可能会覆盖它们。"
-                "如需自动续训，请提供 --resume-with '--resume {checkpoint}'（按脚本的参数写法）或 --resumes-itself。",
-            )
-        )
+        raise CannotError(say.NO_WAY_TO_RESUME(example=example))
     if not written and "{" in spec.resume_with:
-        raise CannotError(
-            Text(
-                f"The job seems to have saved {example}, but the probe did not see that. Name its checkpoints "
-                "with --checkpoints GLOB.",
-                f"任务似乎保存了 {example}，但探针没有观察到。请用 --checkpoints GLOB 指明检查点的位置。",
-            )
-        )
+        raise CannotError(say.UNSEEN_SAVE(example=example))
     if not reaches_script(spec.command, situation.last.outcome.script or situation.last.plan.script):
-        raise CannotError(
-            Text(
-                "The probe did not load, so the resume arguments cannot reach a script inside `sh -c`. "
-                "Run the script directly, or use --resumes-itself.",
-                "探针未加载，续训参数无法传给 `sh -c` 中的脚本。请直接运行脚本，或使用 --resumes-itself。",
-            )
-        )
+        raise CannotError(say.ARGUMENTS_CANNOT_REACH)
 
 
 def not_visible(path: str, hosts: Sequence[str]) -> Text:
-    return Text(
-        f"The checkpoint {path} is not visible on {', '.join(hosts)}, so the job cannot resume by itself. Save to a "
-        "disk that all hosts share, or copy it to the same path on each and run `trainmedic restart JOB`.",
-        f"{', '.join(hosts)} 上看不到检查点 {path}，任务无法自动续训。请保存到所有主机共享的磁盘，"
-        "或把它复制到各主机的相同路径后运行 `trainmedic restart JOB`。",
-    )
+    return say.CHECKPOINT_NOT_VISIBLE(path=path, hosts=hosts)
 
 
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
@@ -117,14 +94,7 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
         and was_sound
         and not (spec.resumes_itself and situation.last.outcome.category != Cause.DIVERGENCE)
     ):
-        raise CannotError(
-            Text(
-                f"No sound checkpoint is left ({was_sound[-1].path} is gone or damaged), and starting over "
-                "would lose the work silently. `trainmedic restart JOB --from-scratch` does that on purpose.",
-                f"没有可用的检查点（{was_sound[-1].path} 已丢失或损坏），从头开始会悄悄丢掉已有进度。"
-                "如确需重来，请用 `trainmedic restart JOB --from-scratch`。",
-            )
-        )
+        raise CannotError(say.NO_SOUND_CHECKPOINT(path=was_sound[-1].path))
     bad = (CheckpointHealth.POISONED, CheckpointHealth.PARTIAL, CheckpointHealth.CORRUPT)
     diverged = _goes_back(situation)
     later = [c for c in line if (chosen is None or c.time > chosen.time) and (diverged or c.health in bad)]

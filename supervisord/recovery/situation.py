@@ -8,7 +8,7 @@ from ..model.checkpoint import Checkpoint
 from ..model.job import JobSpec
 from ..model.rule import Rule
 from ..observe.knobs import Knob
-from ..text.formats import Text
+from ..text.language import Text
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from ...exporters.protocol.orders import WarmRecipe, WarmStart
 from ...exporters.protocol.records import Hello
 from ..model.plan import TORCH_LAUNCHERS
-from ..text.formats import Text
+from ..text.language import Text
+from ..text.sentences import waiting as say
 
 
 def recipe(command: Sequence[str], cwd: str, program: str, hellos: Sequence[Hello]) -> WarmStart | Text:
     """For `probe.standby`, or why not. `program` is where the command's first word was found."""
     hello = hellos[0]
     if any(other.sets_variables for other in hellos):
-        return Text("the script sets variables before it imports torch", "脚本在导入 torch 之前设置了环境变量")
+        return say.SETS_VARIABLES_EARLY
     python, script = hello.python, hello.script or ""
     # Another environment's torchrun would start other ranks than the ones that we warm.
     if os.path.dirname(os.path.abspath(program)) == os.path.dirname(python):
@@ -34,7 +35,7 @@ def recipe(command: Sequence[str], cwd: str, program: str, hellos: Sequence[Hell
                 modules=[TORCH_LAUNCHERS[1]],
             )
             return WarmStart(own, rank, len(hellos), hello.threads, is_only_node=hello.world_size == len(hellos))
-    return Text("it knows only a plain python or torchrun command", "仅支持直接的 python 或 torchrun 命令")
+    return say.COMMAND_NOT_PLAIN
 
 
 def _runs(script: str, python: list[str], words: list[str], cwd: str, hello: Hello) -> WarmRecipe | None:

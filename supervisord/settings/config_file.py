@@ -15,7 +15,7 @@ from ...alerts.message import EVENTS, SEVERITIES, AlertEvent, Severity
 from ..diagnosis.catalog import Role, Signature, Where
 from ..model.cause import Cause, Confidence
 from ..model.rule import Policy
-from ..text.formats import LANGUAGES
+from ..text.language import LANGUAGES
 from .config import Config, SshSettings, is_url
 from .policy_table import PolicyTable
 from .toml_file import Table

@@ -15,6 +15,7 @@ from ..model.finding import FindingKind
 from ..model.job import JobSpec
 from ..model.lifecycle import JobState
 from ..model.plan import Plan
+from ..text.language import Text
 from .columns import JsonOf, NameOf
 
 
@@ -32,6 +33,10 @@ class FindingReport:
     zh: str = ""
     evidence: list[str] = field(default_factory=list)
     stacks: list[rendered.StackGroup] = field(default_factory=list)
+
+    @property
+    def summary(self) -> Text:
+        return Text.from_languages({"en": self.en, "zh": self.zh})
 
 
 class CurvePoint(NamedTuple):

@@ -1,41 +1,7 @@
-"""Sentences for people, in English and Chinese."""
+"""Durations, sizes and lists of numbers, as people read them."""
 
-import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-
-LANGUAGES = ("en", "zh")
-
-
-@dataclass(frozen=True)
-class Text:
-    en: str = ""
-    zh: str = ""
-
-    def get(self, language: str) -> str:
-        return self.zh if language == "zh" and self.zh else self.en
-
-    def in_all_languages(self) -> dict[str, str]:
-        return {language: self.get(language) for language in LANGUAGES}
-
-    @classmethod
-    def from_languages(cls, said: Mapping[str, str]) -> "Text":
-        return cls(said.get("en", ""), said.get("zh", ""))
-
-    def __bool__(self) -> bool:
-        return bool(self.en)
-
-
-def join(parts: Iterable[Text], en: str = " ", zh: str = "") -> Text:
-    present = [part for part in parts if part]
-    return Text(en.join(part.en for part in present), zh.join(part.get("zh") for part in present))
-
-
-def locale_language() -> str:
-    for name in ("TRAINMEDIC_LANG", "LC_ALL", "LC_MESSAGES", "LANG"):
-        if os.environ.get(name):
-            return "zh" if os.environ[name].lower().startswith("zh") else "en"
-    return "en"
+from collections.abc import Callable, Iterable
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -75,3 +41,17 @@ def number_ranges(numbers: Iterable[int]) -> str:
             runs.append([number, number])
     words = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
     return ", ".join(words[:8] + ["..."] * (len(words) > 8))
+
+
+def _memory(count: float) -> str:
+    return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.0f} MiB"
+
+
+# What may follow the colon in a sentence's {blank:format}, beside Python's own.
+BY_NAME: dict[str, Callable[[Any], str]] = {
+    "duration": duration,
+    "size": size,
+    "memory": _memory,
+    "ranges": number_ranges,
+    "list": ", ".join,
+}

@@ -11,7 +11,9 @@ from ..observe import gradient_outlier
 from ..observe.observation import Observation
 from ..observe.rank import Rank
 from ..observe.series import at_shared_steps
-from ..text.formats import Text, join, number_ranges, printable
+from ..text.formats import printable
+from ..text.language import join
+from ..text.sentences import findings as say
 
 _LEAST_STEPS = 16
 _LEAST_LAG, _LEAST_SHARE = 0.01, 0.1  # seconds, and of the step
@@ -47,32 +49,14 @@ def _straggler(ranks: Sequence[Rank], devices: Mapping[int, Device]) -> Finding 
     reasons = [name for name, is_on in device.throttled.items() if is_on] if device else []
     ours = {other.pid for other in ranks}
     if loading and loading[0] is rank and loading[1] > lag / 2:
-        why = Text(
-            "The time goes into data loading: check its shard, its disk and its workers.",
-            "时间花在数据加载上：请检查它的数据分片、磁盘和 DataLoader 进程。",
-        )
+        why = say.SLOW_LOADING
     elif device and reasons:
-        said = ", ".join(reasons)
-        why = Text(
-            f"GPU {device.index} is throttled ({said}): check its cooling and power.",
-            f"GPU {device.index} 被降频（{said}）：请检查散热和供电。",
-        )
+        why = say.GPU_THROTTLED(gpu=device.index, reasons=reasons)
     elif device and (sharers := sorted(set(device.processes) - {rank.pid})) and ours & set(device.processes):
-        said = number_ranges(sharers)
-        why = Text(
-            f"It shares GPU {device.index} with pid {said}: give it a device of its own.",
-            f"它与进程 {said} 共用 GPU {device.index}：请让它独占设备。",
-        )
+        why = say.GPU_SHARED(gpu=device.index, sharers=sharers)
     else:
-        why = Text(
-            "Look for work that only it does, or for a busy host, with `trainmedic stacks`.",
-            "请用 `trainmedic stacks` 查看是否有只由它做的工作，或主机是否繁忙。",
-        )
-    head = Text(
-        f"{_name(rank, ranks)} is {lag * 1000:.0f} ms a step slower than the others, who wait {share:.0%} "
-        "of each step for it.",
-        f"{_name(rank, ranks)} 每步比其他 rank 慢 {lag * 1000:.0f} ms，其他 rank 每步有 {share:.0%} 的时间在等它。",
-    )
+        why = say.LOOK_AT_STACKS
+    head = say.STRAGGLER(who=_name(rank, ranks), milliseconds=lag * 1000, share=share)
     return Finding("straggler", FindingKind.STRAGGLER, join([head, why]), rank.number, alerts=True)
 
 
@@ -86,10 +70,7 @@ def _outlier(seen: Observation) -> Finding | None:
     ranks = seen.stepping
     if found := gradient_outlier.find(seen):
         rank, factor = found
-        head = Text(
-            f"{_name(rank, ranks)}'s own gradient is {factor:.3g} times the others', before the all-reduce.",
-            f"{_name(rank, ranks)} 自身的梯度（all-reduce 之前）是其他 rank 的 {factor:.3g} 倍。",
-        )
+        head = say.GRADIENT_OUTLIER(who=_name(rank, ranks), factor=factor)
     else:
         bad_at = {rank.number: rank.first_bad_loss.step or 0 for rank in ranks if rank.first_bad_loss}
         sudden = [rank for rank in ranks if rank.first_bad_loss and rank.first_bad_loss.sudden]
@@ -99,11 +80,8 @@ def _outlier(seen: Observation) -> Finding | None:
         step, others = bad_at[rank.number], [other for other in ranks if other is not rank]
         if any((other.last.step or 0) < step or bad_at.get(other.number) == step for other in others):
             return None
-        head = Text(
-            f"{_name(rank, ranks)} alone had a NaN or infinite loss at step {step}.",
-            f"第 {step} 步只有 {_name(rank, ranks)} 的损失为 NaN 或无穷大。",
-        )
-    advice = Text("Look at that rank's data, and at its device.", "请检查该 rank 的数据和设备。")
+        head = say.LONE_NAN(who=_name(rank, ranks), step=step)
+    advice = say.LOOK_AT_THAT_RANK
     return Finding("outlier", FindingKind.GRADIENT_OUTLIER, join([head, advice]), rank.number, alerts=True)
 
 
@@ -120,14 +98,7 @@ def _drift(seen: Observation, ranks: Sequence[Rank]) -> Finding | None:
         return None
     usual = statistics.median_low(samples[-1]) if len(ranks) > 2 else samples[-1][0]
     odd = [rank.number for rank, value in zip(ranks, samples[-1], strict=True) if _differ(value, usual)]
-    listed = number_ranges(odd)
-    summary = Text(
-        f"The replicas have different weights: rank {listed} differs from the rest. Wrap the whole model in "
-        "DistributedDataParallel and call it through the wrapper, not `.module`; give every rank the same learning "
-        "rate and checkpoint; and change weights on all ranks or on none.",
-        f"各副本的权重不一致：rank {listed} 与其余不同。请用 DistributedDataParallel 包装整个模型并通过包装器调用"
-        "（不要用 `.module`），各 rank 使用相同的学习率和检查点，且不要只在部分 rank 上修改权重。",
-    )
+    summary = say.REPLICA_DRIFT(odd=odd)
     return Finding("drift", FindingKind.REPLICA_DRIFT, summary, odd[0] if len(odd) == 1 else None, alerts=True)
 
 
@@ -138,12 +109,7 @@ def _same_data(seen: Observation, ranks: Sequence[Rank]) -> Finding | None:
     norms = [values for values in at_shared_steps([rank.own_norms for rank in ranks]) if 0 < values[0] < math.inf]
     if (len(datasets) > 1 or None in datasets) and (len(norms) < 3 or any(len(set(values)) > 1 for values in norms)):
         return None
-    summary = Text(
-        f"All {len(ranks)} ranks read the same data, so they repeat each other's work. Give the DataLoader "
-        "sampler=DistributedSampler(dataset), or shard or seed the data by rank.",
-        f"{len(ranks)} 个 rank 读取的是同一份数据，在重复彼此的工作。"
-        "请给 DataLoader 传入 sampler=DistributedSampler(dataset)，或按 rank 切分数据、设置随机种子。",
-    )
+    summary = say.SAME_DATA(count=len(ranks))
     return Finding("same data", FindingKind.SAME_DATA, summary, alerts=True)
 
 
@@ -151,10 +117,5 @@ def _same_order(ranks: Sequence[Rank]) -> Finding | None:
     orders = [(epoch.order, epoch.length) for epoch in ranks[0].epochs if epoch.order]
     if not any(one == other for one, other in itertools.pairwise(orders)):
         return None
-    summary = Text(
-        "Every epoch has the same order, because set_epoch is never called. Call sampler.set_epoch(epoch) before "
-        "each pass over the DataLoader.",
-        "每个 epoch 的数据顺序都相同，因为没有调用 set_epoch。请在每轮遍历 DataLoader 之前调用 "
-        "sampler.set_epoch(epoch)。",
-    )
+    summary = say.NO_SET_EPOCH
     return Finding("set_epoch", FindingKind.NO_SET_EPOCH, summary, alerts=True)

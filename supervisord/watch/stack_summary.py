@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from ...exporters.protocol.records import Frame
 from ..model import rendered
 from ..observe.stacks import RankStack, RankState, grouped
-from ..text.formats import Text, join, number_ranges, printable
+from ..text.formats import number_ranges, printable
+from ..text.language import Text, join
 from ..text.masking import mask
+from ..text.sentences import stalls as say
 
 
 def _at(frame: Frame | None) -> str:
@@ -15,22 +17,22 @@ def _at(frame: Frame | None) -> str:
 
 
 def _sentence(group: Sequence[RankStack], with_hosts: bool) -> Text:
-    first, many = group[0], len(group) > 1
-    numbers = number_ranges(rank.rank for rank in group) + (f" ({first.host})" if with_hosts and not many else "")
-    en, zh, at = f"rank{'s' * many} {numbers}", f"rank {numbers} ", _at(first.where)
-    be, have, s = ("are", "have", "") if many else ("is", "has", "s")
+    first, count, at = group[0], len(group), _at(group[0].where)
+    numbers, host = [rank.rank for rank in group], f" ({first.host})" if with_hosts and count == 1 else ""
+    who = say.RANKS(count=count, numbers=numbers, host=host)
     if first.state == RankState.EXITED:
-        return Text(f"{en} {have} exited", f"{zh}已退出")
+        return say.EXITED(who=who, count=count)
     if first.state == RankState.STOPPED:
-        return Text(f"{en} {be} stopped by a signal" + f" in {at}" * bool(first.frames), f"{zh}被信号暂停")
+        where = say.STOPPED_IN(at=at) if first.frames else Text()
+        return say.STOPPED(who=who, count=count, where=where)
     if first.state == RankState.SILENT:
-        return Text(f"{en} give{s} no stack (the GIL is held, and ptrace is not allowed)", f"{zh}无法取得调用栈")
+        return say.NO_STACK(who=who, count=count)
     if first.waits_in:
-        return Text(f"{en} wait{s} in {first.waits_in} at {at}", f"{zh}在 {at} 等待 {first.waits_in}")
+        return say.WAITS_IN(who=who, count=count, waits_in=first.waits_in, at=at)
     if first.workers and first.in_loader:
         worker = first.workers[0][0]
-        return Text(f"{en} {be} in {at} (DataLoader worker {worker})", f"{zh}位于 {at}（DataLoader 进程 {worker}）")
-    return Text(f"{en} {be} in {at}", f"{zh}位于 {at}")
+        return say.IN_LOADER_WORKER(who=who, count=count, at=at, worker=worker)
+    return say.STANDS_IN(who=who, count=count, at=at)
 
 
 def in_words(ranks: Sequence[RankStack]) -> Text:

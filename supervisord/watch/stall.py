@@ -9,7 +9,9 @@ from ..observe import stacks
 from ..observe.observation import Observation
 from ..observe.stacks import HiddenCollective, RankStack, RankState
 from ..observe.stall_clock import StallClock
-from ..text.formats import Text, duration, join, number_ranges, printable
+from ..text.formats import printable
+from ..text.language import Text, join
+from ..text.sentences import stalls as say
 from . import stack_summary
 
 # Seconds, for a job with short steps that has not paused before. Slower steps stretch each.
@@ -88,43 +90,25 @@ def _left_early(ranks: Sequence[RankStack]) -> tuple[RankStack, int | None, int 
 
 
 def _missing(seen: Observation) -> Text | None:
-    for what, label in ((Member.RANK, "rank"), (Member.NODE, "节点")):
-        if came := list(seen.joining.get(what, {}).values()):
+    for member, what in ((Member.RANK, say.RANK), (Member.NODE, say.NODE)):
+        if came := list(seen.joining.get(member, {}).values()):
             size, address = came[0].size, printable(came[0].address)
-            absent = sorted(set(range(size)) - {record.number for record in came})
-            who = number_ranges(absent) if all(record.number is not None for record in came) else ""
-            head = Text(f"The rendezvous at {address} has not finished:", f"{address} 上的会合一直没有完成：")
+            head = say.RENDEZVOUS_UNFINISHED(address=address)
             if len(came) >= size:
-                return join(
-                    [
-                        head,
-                        Text(
-                            f"all {size} {what}s have come, and cannot reach each other.",
-                            f"{size} 个{label}都已启动，但无法互通。",
-                        ),
-                    ]
-                )
-            tail = (
-                Text(f"; {what} {who} {'are' if len(absent) > 1 else 'is'} missing", f"，缺少{label} {who}")
-                if who
-                else Text()
-            )
-            seen_here = Text(
-                f"{len(came)} of {size} {what}s of this job have come{tail.en}.",
-                f"本任务 {size} 个{label}中只到了 {len(came)} 个{tail.zh}。",
-            )
-            return join([head, seen_here])
+                return join([head, say.ALL_HAVE_COME(size=size, what=what)])
+            absent, missing = sorted(set(range(size)) - {record.number for record in came}), Text()
+            if absent and all(record.number is not None for record in came):
+                missing = say.MISSING(what=what, absent=absent, count=len(absent))
+            return join([head, say.SOME_HAVE_COME(came=len(came), size=size, what=what, missing=missing)])
     return None
 
 
 def explain(seen: Observation, clock: StallClock) -> Stall:
-    ranks, quiet = clock.ranks, duration(clock.quiet)
+    ranks = clock.ranks
     odd, words, category = stacks.odd_one(ranks), stack_summary.in_words(ranks), Cause.HANG
-    step = Text() if seen.step is None else Text(f" since step {seen.step}", f"第 {seen.step} 步之后")
-    head = Text(
-        f"No progress for {quiet}{step.en}" + (f": {words.en}." if words else "."),
-        f"{step.zh}已有 {quiet} 没有进展" + (f"：{words.zh}。" if words else "。"),
-    )
+    step = Text() if seen.step is None else say.SINCE_STEP(step=seen.step)
+    where = say.WHERE(words=words) if words else Text()
+    head = say.NO_PROGRESS(quiet=clock.quiet, step=step, where=where)
     number, more = odd.rank if odd else None, _missing(seen) or Text()
     if came := seen.joining.get(Member.RANK):
         absent = set(range(next(iter(came.values())).size)) - {record.number for record in came.values()}
@@ -132,12 +116,7 @@ def explain(seen: Observation, clock: StallClock) -> Stall:
     elif early := _left_early(ranks):
         odd, ours, theirs = early
         number, category = odd.rank, Cause.COLLECTIVE_MISMATCH
-        after = Text(f" after {ours} batches", f"在 {ours} 个 batch 后") if ours is not None else Text()
-        within = Text(f"batch {theirs}", f"第 {theirs} 个 batch ") if theirs else Text("theirs", "循环")
-        more = Text(
-            f"Rank {number} has left its loop{after.en} while the others wait in {within.en}: the ranks' inputs are "
-            "uneven, which a restart cannot cure.",
-            f"Rank {number} {after.zh}已退出循环，其他 rank 仍在{within.zh}中等待：各 rank 的输入数量不一致，"
-            "重启无法解决。",
-        )
+        after = say.AFTER_BATCHES(batches=ours) if ours is not None else Text()
+        within = say.IN_BATCH(theirs=theirs) if theirs else say.IN_THEIR_LOOP
+        more = say.LEFT_ITS_LOOP(number=number, after=after, within=within)
     return Stall(join([head, more]), number, odd.host if odd else None, category, stack_summary.evidence(ranks))

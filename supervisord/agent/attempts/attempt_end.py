@@ -26,7 +26,8 @@ from ...recovery import policy
 from ...recovery.situation import CannotError, Situation
 from ...store import transitions
 from ...store.tables import CurvePoint, Job
-from ...text.formats import LANGUAGES, Text
+from ...text.language import LANGUAGES, Text
+from ...text.sentences import recovery as say
 from ...watch import caveats
 from ..context import Context
 from ..notify import messages
@@ -54,12 +55,12 @@ def decide(
     has_succeeded = outcome.category == Cause.SUCCESS
     if reason == StopReason.CANCEL and not has_succeeded:
         past = PastAttempt(attempt.plan, outcome, observer.checkpoints())
-        return AttemptEnd(diagnosis, _stop(policy.CANCELLED, findings), past, Event.CANCEL, findings)
+        return AttemptEnd(diagnosis, _stop(say.CANCELLED, findings), past, Event.CANCEL, findings)
     past = PastAttempt(attempt.plan, outcome, _checkpoints(observer, outcome.category, stop))
     if has_succeeded and reason != StopReason.RESTART:
         unproven = caveats.of_resume(attempt.plan, observer.proof, outcome.runs, has_ended=True)
         findings = [*caveats.at_the_end(outcome.runs, past.checkpoints), *filter(None, [unproven]), *findings]
-        return AttemptEnd(diagnosis, _stop(policy.FINISHED, findings), past, Event.SUCCEED, findings)
+        return AttemptEnd(diagnosis, _stop(say.FINISHED, findings), past, Event.SUCCEED, findings)
     earlier = job.past
     if outcome.category == Cause.CHECKPOINT_CORRUPT:
         earlier = [each._replace(checkpoints=_mark_corrupt(each.checkpoints, attempt.plan)) for each in earlier]

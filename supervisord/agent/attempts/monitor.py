@@ -12,7 +12,7 @@ from ...executors.base import UnreachableError
 from ...model.attempt import Ending, Stop, StopReason
 from ...model.finding import Finding, FindingKind
 from ...store.database import find_job
-from ...text.formats import Text
+from ...text.language import Text
 from ...watch import findings, stops
 from ..context import Context
 from ..timers import Throttle

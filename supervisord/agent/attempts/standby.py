@@ -10,7 +10,8 @@ from ...executors import local
 from ...model.finding import Finding, FindingKind
 from ...recovery import warm_start
 from ...settings.job_options import find_program
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import waiting as say
 from ..context import Context
 from . import launch
 from .observer import Observer
@@ -32,11 +33,9 @@ def start(context: Context, observer: Observer, devices: Sequence[Device]) -> Fi
     hellos = [rank.hello for rank in observer.seen.ranks.values()]
     recipe = warm_start.recipe(spec.command, spec.cwd, program, hellos)
     if cold.stdin:
-        recipe = Text("the job is given a stdin", "任务带有标准输入")
+        recipe = say.HAS_STDIN
     if isinstance(recipe, Text):
-        why = Text(
-            f"--standby is off, and restarts are cold: {recipe.en}.", f"--standby 未生效，将冷启动：{recipe.zh}。"
-        )
+        why = say.STANDBY_OFF(why=recipe)
         return Finding("standby", FindingKind.STANDBY_UNAVAILABLE, why)
     warm = dataclasses.replace(cold, command=standby.command(hellos[0].python, recipe), previous=str(attempt.folder))
     local.stand_by(context.home.attempt(job.id, attempt.number + 1), warm)

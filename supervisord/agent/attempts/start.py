@@ -14,7 +14,8 @@ from ...model.lifecycle import Event
 from ...store import transitions
 from ...store.database import find_job
 from ...store.tables import Job
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import waiting as say
 from ..context import Context
 from . import launch
 from .observer import Observer
@@ -36,9 +37,9 @@ def delay(job: Job, executor: Executor, last: Observer | None, devices: Sequence
         return Delay(min(left, 86400))
     for folder, size in plan.needs_space.items():
         if not executor.on_disk(inspect.takes_writes, folder, size):
-            return Delay(5, Text(f"{folder} takes no writes", f"{folder} 无法写入"))
+            return Delay(5, say.TAKES_NO_WRITES(folder=folder))
     if set(plan.gpus) - {device.uuid for device in devices}:
-        return Delay(2, Text("its devices cannot be read", "无法读取它的设备"))
+        return Delay(2, say.DEVICES_UNREADABLE)
     pids = {rank.pid for rank in last.seen.ranks.values()} if last and job.spec.is_local else set()
     is_draining = any(pids & set(device.processes) for device in devices)
     return Delay(0.5) if is_draining and abs(left) < _DRAIN_SECONDS else None

@@ -22,7 +22,8 @@ from ...model.lifecycle import Event, JobState
 from ...recovery import lineage
 from ...store.database import find_job
 from ...store.tables import Job
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import waiting as say
 from ..context import Context
 from ..notify.outbox import Outbox
 from ..queue import admission, new_jobs
@@ -124,7 +125,7 @@ class Supervisor:
         except NotFoundError:
             pass  # it was cleaned away
         except UnreachableError as error:
-            self._delays[job_id] = Text(f"cannot reach {error}", f"无法连接 {error}")
+            self._delays[job_id] = say.CANNOT_REACH(why=str(error))
             return False
         except Exception as error:
             if subject not in self._context.problems:

@@ -13,7 +13,8 @@ from ...model import lifecycle
 from ...model.attempt import Outcome
 from ...store import time_spent
 from ...store.tables import Job, Outgoing
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import alerts as say
 from ..context import Context
 from .outbox import Outbox
 
@@ -44,10 +45,7 @@ class DailyDigest:
                 query = select(Job).where(or_(Job.ended.is_(None), Job.ended > time.time() - 86400))
                 jobs = session.scalars(query.order_by(Job.ended.is_not(None), Job.id.desc())).all()
                 running = sum(job.state not in lifecycle.ENDED for job in jobs)
-                title = Text(
-                    f"trainmedic on {host}: {running} running, {len(jobs) - running} ended in the last day.",
-                    f"{host} 上的 trainmedic：{running} 个任务运行中，过去一天结束 {len(jobs) - running} 个。",
-                )
+                title = say.DAILY_TITLE(host=host, running=running, ended=len(jobs) - running)
                 lines = [*self._idle_devices(), *map(self._line, jobs[:_MOST_JOBS])]
                 for channel in config.channels:
                     said = [line.get(channel.language) for line in lines]
@@ -63,14 +61,11 @@ class DailyDigest:
         running = self._running(job)
         goodput = time_spent.goodput(job, running, time.time())
         newest = running or next((attempt.outcome for attempt in job.started_attempts[-1:]), None)
-        head, step = f"{shorten(job.name, 40)} ({job.id}): {job.state}", (newest.last_step if newest else None) or "-"
+        name, step = shorten(job.name, 40), (newest.last_step if newest else None) or "-"
         share = "-" if goodput is None else f"{goodput:.0%}"
-        return Text(
-            f"{head}, step {step}, restarts {job.restarts}, goodput {share}",
-            f"{head}，步数 {step}，重启 {job.restarts} 次，有效训练时间 {share}",
-        )
+        return say.DAILY_JOB(name=name, job=job.id, state=job.state, step=step, restarts=job.restarts, share=share)
 
     def _idle_devices(self) -> list[Text]:
         devices = self._devices()
         idle = sum(device.is_idle for device in devices)
-        return [Text(f"Idle GPUs: {idle} of {len(devices)}", f"空闲 GPU：{idle}/{len(devices)}")] if devices else []
+        return [say.IDLE_GPUS(idle=idle, count=len(devices))] if devices else []

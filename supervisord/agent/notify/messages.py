@@ -18,8 +18,10 @@ from ...model.finding import Finding
 from ...model.rule import Action
 from ...model.verdict import Diagnosis
 from ...store.tables import Job, Outgoing
-from ...text.formats import Text, duration, join, printable
+from ...text.formats import printable
+from ...text.language import Text, join
 from ...text.masking import mask
+from ...text.sentences import alerts as say
 from ..context import Context
 
 
@@ -37,32 +39,28 @@ def of_ending(
         previous = job.attempts[-2].outcome if attempt.number > 1 else None
         if previous and previous.is_failure and not attempt.recovered:
             of_recovery(context, session, job, previous, outcome)
-        took, restarts = duration(time.time() - (job.attempts[0].started or job.submitted)), attempt.number - 1
-        how = (
-            Text(f" after {restarts} restart{'s' * (restarts > 1)}", f"，期间重启 {restarts} 次")
-            if restarts
-            else Text()
-        )
-        what = Text(f"finished in {took}{how.en}.", f"已完成，用时 {took}{how.zh}。")
+        took, restarts = time.time() - (job.attempts[0].started or job.submitted), attempt.number - 1
+        how = say.AFTER_RESTARTS(restarts=restarts) if restarts else Text()
+        what = say.FINISHED(took=took, how=how)
         _send(
             context, session, job, "finished", join([what, *decision.caveats[:1]]), outcome, more=decision.caveats[1:4]
         )
         return
     title = categories()[diagnosis.category].title
-    rank = Text() if diagnosis.rank is None else Text(f" on rank {diagnosis.rank}", f"，rank {diagnosis.rank}")
-    cause = Text(f"{title.en}{rank.en} ({diagnosis.category})", f"{title.zh}{rank.zh}（{diagnosis.category}）")
+    rank = Text() if diagnosis.rank is None else say.ON_RANK(rank=diagnosis.rank)
+    cause = say.CAUSE(title=title, rank=rank, category=diagnosis.category)
     event: AlertEvent
     if decision.action == Action.RESTART:
-        event, what = "restarting", Text(f"{cause.en}.", f"{cause.zh}。")
+        event, what = "restarting", say.RESTARTING(cause=cause)
     elif decision.gave_up:
-        event, what = "gave_up", Text(f"gave up: {cause.en}.", f"已放弃：{cause.zh}。")
+        event, what = "gave_up", say.GAVE_UP(cause=cause)
     else:
-        event, what = "failed", Text(f"failed: {cause.en}.", f"失败：{cause.zh}。")
+        event, what = "failed", say.FAILED(cause=cause)
     details = []
     start = decision.plan.checkpoint if decision.plan else None
     if decision.plan and outcome.last_step is not None and (start is None or start.step is not None):
         lost = outcome.last_step - ((start.step or 0) if start else 0)
-        details.append(Text(f"{lost} steps lost", f"丢失 {lost} 步进度"))
+        details.append(say.STEPS_LOST(lost=lost))
     picture = None
     if diagnosis.category == Cause.DIVERGENCE and curve and any(c.takes_plots for c in context.config.channels):
         from ....alerts import plot  # Pillow is too large to load for nothing
@@ -76,16 +74,11 @@ def of_recovery(context: Context, session: Session, job: Job, previous: Outcome,
     attempt = job.attempts[-1]
     attempt.recovered = True
     category = previous.category
-    step = (
-        Text() if outcome.last_step is None else Text(f" at step {outcome.last_step}", f"到第 {outcome.last_step} 步")
-    )
+    step = Text() if outcome.last_step is None else say.AT_STEP(last_step=outcome.last_step)
     rate = Text()
     if Adjustment.LR_SCALE in outcome.applied and outcome.learning_rate:
-        rate = Text(f", with learning rate {outcome.learning_rate:.4g}", f"，学习率 {outcome.learning_rate:.4g}")
-    what = Text(
-        f"recovered from {category}. The restart worked, and attempt {attempt.number} is sound{step.en}{rate.en}.",
-        f"已从 {category} 中恢复。重启成功，第 {attempt.number} 次尝试已正常运行{step.zh}{rate.zh}。",
-    )
+        rate = say.WITH_RATE(learning_rate=outcome.learning_rate)
+    what = say.RECOVERED(category=category, number=attempt.number, step=step, rate=rate)
     _send(context, session, job, "recovered", what, outcome)
 
 
@@ -94,7 +87,7 @@ def of_no_start(context: Context, session: Session, job: Job, why: Text) -> None
 
 
 def of_finding(context: Context, session: Session, job: Job, finding: Finding, outcome: Outcome) -> None:
-    what = join([finding.summary, Text("The job is still running.", "任务仍在运行。")])
+    what = join([finding.summary, say.STILL_RUNNING])
     _send(context, session, job, "warning", what, outcome, finding=finding)
 
 
@@ -114,9 +107,9 @@ def _send(
         return
     config, number, step = context.config, job.attempts[-1].number, outcome.last_step
     host = (diagnosis and diagnosis.host) or socket.gethostname()
-    title = join([Text(f"{job.name} (job {job.id}):", f"{job.name}（任务 {job.id}）："), what])
-    details = [Text(f"host {host}", f"主机 {host}"), Text(f"attempt {number}", f"第 {number} 次尝试")]
-    details += [Text(f"step {step}", f"第 {step} 步")] * (step is not None)
+    title = join([say.JOB(name=job.name, job=job.id), what])
+    details = [say.HOST(host=host), say.ATTEMPT(number=number)]
+    details += [say.STEP(step=step)] * (step is not None)
     advice = list(diagnosis.advice) if diagnosis and event != "restarting" else []
     advice += [Text(f"trainmedic show {job.id}")] * (diagnosis is not None)
     about = AboutJob(id=str(job.id), name=job.name, host=socket.gethostname(), attempt=number, step=step)

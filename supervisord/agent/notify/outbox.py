@@ -18,7 +18,7 @@ from ....alerts import delivery, rate_limit
 from ....alerts.channel import CHATS, Channel, Failure, Sent
 from ....alerts.message import Message
 from ...store.tables import DeliveryState, Outgoing
-from ...text.formats import Text
+from ...text.sentences import alerts as say
 from ..context import Context
 
 _MOST_MERGED = 2000
@@ -130,10 +130,7 @@ class Outbox:
     def test(self, only: str | None) -> list[tuple[Channel, Failure | None]]:
         """Straight to every channel, so that the answer says whether it works."""
         host = socket.gethostname()
-        title = Text(
-            f"trainmedic on {host}: this is a test. Alerts will arrive here.",
-            f"{host} 上的 trainmedic：这是一条测试消息，告警将发送到这里。",
-        )
+        title = say.TEST(host=host)
 
         def send(channel: Channel) -> tuple[Channel, Failure | None]:
             message = Message(uuid.uuid4().hex, "test", time.time(), title.get(channel.language), channel.language)

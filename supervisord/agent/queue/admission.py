@@ -16,7 +16,8 @@ from ...model.job import JobSpec, Shell
 from ...model.lifecycle import Event, JobState
 from ...store import transitions
 from ...store.tables import Attempt, Job
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import waiting as say
 from ..context import Context
 from ..notify import messages
 from . import allocation, inventory
@@ -80,12 +81,9 @@ class Admission:
             return Text()
         other = session.get(Job, job.waits_on)
         if other and other.state not in lifecycle.ENDED:
-            return Text(f"after job {other.id}", f"等待任务 {other.id} 完成")
+            return say.AFTER_JOB(job=other.id)
         if not other or other.state != JobState.SUCCEEDED:
-            why = Text(
-                f"Not started: job {job.waits_on}, which it was to follow, did not succeed.",
-                f"未启动：它所等待的任务 {job.waits_on} 没有成功。",
-            )
+            why = say.PREDECESSOR_FAILED(job=job.waits_on)
             messages.of_no_start(self._context, session, job, why)
             job.note, job.repeats = why.in_all_languages(), False
             transitions.advance(job, Event.CANCEL)

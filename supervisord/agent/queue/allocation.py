@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import waiting as say
 
 
 class Claim(NamedTuple):
@@ -22,21 +23,14 @@ def share_out(claims: Iterable[Claim], free: Collection[str]) -> dict[int, list[
     for claim in sorted(claims, key=lambda claim: (not claim.is_restart, -claim.priority, claim.job)):
         usable = sorted((uuid for uuid in claim.pool if uuid in left), key=lambda uuid: uuid not in claim.had)
         unblocked = [uuid for uuid in usable if uuid not in blocked]
-        gpus = f"{claim.needs} GPU{'s' * (claim.needs > 1)}"
         if len(unblocked) >= claim.needs:
             shares[claim.job] = chosen = [uuid for uuid in claim.pool if uuid in unblocked[: claim.needs]]
             left -= set(chosen)
         elif len(claim.pool) < claim.needs:
-            shares[claim.job] = Text(
-                f"needs {gpus}, and all but {len(claim.pool)} are cordoned or missing",
-                f"需要 {claim.needs} 个 GPU，但除 {len(claim.pool)} 个外都已被隔离或不可见",
-            )
+            shares[claim.job] = say.TOO_FEW_SOUND_GPUS(needs=claim.needs, sound=len(claim.pool))
         else:
             ahead = next((blocked[uuid] for uuid in claim.pool if uuid in blocked), None)
-            turn = Text(f", behind job {ahead}", f"，排在任务 {ahead} 之后") if ahead else Text()
-            shares[claim.job] = Text(
-                f"needs {gpus}, {len(usable)} free{turn.en}",
-                f"需要 {claim.needs} 个 GPU，空闲 {len(usable)} 个{turn.zh}",
-            )
+            turn = say.BEHIND_JOB(ahead=ahead) if ahead else Text()
+            shares[claim.job] = say.TOO_FEW_FREE_GPUS(needs=claim.needs, free=len(usable), turn=turn)
             blocked |= dict.fromkeys(claim.pool, claim.job)
     return shares

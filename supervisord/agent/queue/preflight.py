@@ -12,8 +12,10 @@ from ....exporters.protocol import arguments
 from ....exporters.protocol.devices import Device
 from ...model.job import JobSpec, Shell
 from ...model.plan import TORCH_LAUNCHERS
-from ...text.formats import Text, printable
+from ...text.formats import printable
+from ...text.language import Text
 from ...text.masking import mask
+from ...text.sentences import preflight as say
 
 LOW_FILE_LIMIT = 4096
 _LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "accelerate")
@@ -32,10 +34,7 @@ def warnings(spec: JobSpec, shell: Shell, found: Sequence[Device]) -> Iterator[T
     yield from _stale_variables(shell, launcher is not None)
     soft = shell.limits.get("RLIMIT_NOFILE", [-1])[0]
     if 0 <= soft < LOW_FILE_LIMIT and (launcher is not None or script < len(words)):
-        yield Text(
-            f"The limit on open files is {soft}, which DataLoader workers can use up. Raise it first: ulimit -n 65536",
-            f"打开文件数的上限是 {soft}，DataLoader 进程可能将其耗尽。请先调大：ulimit -n 65536",
-        )
+        yield say.LOW_FILE_LIMIT(limit=soft)
 
 
 def _too_many_processes(given: dict[str, str], count: int | None) -> Iterator[Text]:
@@ -47,12 +46,7 @@ def _too_many_processes(given: dict[str, str], count: int | None) -> Iterator[Te
         and given.get("num_machines", "1") == "1"
         and int(given[name]) > count
     ):
-        yield Text(
-            f"The command starts {given[name]} processes, but the job will see {count} GPU{'s' * (count > 1)}. "
-            f"Lower --{name} to {count}, or make more devices visible.",
-            f"命令会启动 {given[name]} 个进程，但任务只能看到 {count} 个 GPU。请把 --{name} 改为 {count}，"
-            "或让更多设备可见。",
-        )
+        yield say.TOO_MANY_PROCESSES(processes=given[name], count=count, name=name)
 
 
 def _port_in_use(given: dict[str, str], launcher: Sequence[str], shell: Shell) -> Iterator[Text]:
@@ -63,10 +57,7 @@ def _port_in_use(given: dict[str, str], launcher: Sequence[str], shell: Shell) -
     usual = "29500" if launcher else shell.env.get("MASTER_PORT", "")
     port = given.get("master_port") or given.get("main_process_port") or usual
     if port.isdecimal() and (holder := holder_of(int(port))):
-        yield Text(
-            f"The master port {port} is in use by {holder}. End that, or choose another: --master-port",
-            f"主端口 {port} 已被 {holder} 占用。请结束该进程，或用 --master-port 换一个端口。",
-        )
+        yield say.PORT_IN_USE(port=port, holder=holder)
 
 
 def holder_of(port: int) -> str | None:
@@ -88,11 +79,7 @@ def _stale_variables(shell: Shell, has_launcher: bool) -> Iterator[Text]:
         return  # mp.spawn needs these two
     if stale and not is_node_of_many:
         listed = printable(" ".join(f"{name}={env[name][:60]}" for name in stale))
-        yield Text(
-            f"This shell has rendezvous variables that may be stale, left from another run: {listed}. "
-            f"If they are: unset {' '.join(stale)}",
-            f"当前 shell 中有可能是上次运行遗留的会合变量：{listed}。如确属遗留，请执行：unset {' '.join(stale)}",
-        )
+        yield say.STALE_VARIABLES(listed=listed, names=" ".join(stale))
 
 
 def _is_here(address: str | None) -> bool:

@@ -14,7 +14,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ...model.errors import UserError
-from ...text.formats import locale_language
+from ...text.language import locale_language
 from ..client import Client
 from ..main import main
 from .agent import stop_agent

@@ -10,7 +10,7 @@ from ...model.errors import UserError, suggestion
 from ...recovery import rules
 from ...settings import config_loader, toml_file
 from ...settings.config import Config
-from ...text.formats import LANGUAGES, Text, locale_language
+from ...text.language import LANGUAGES, Text, locale_language
 from .. import log_files
 from ..views.terminal import diagnosis_lines, note, print_json, table
 

@@ -15,7 +15,8 @@ import jinja2
 from ....exporters.protocol import journal, layout
 from ...model.errors import UserError
 from ...spool.tail import Tail
-from ...text.formats import Text, duration, locale_language, printable
+from ...text.formats import duration, printable
+from ...text.language import Text, locale_language
 from ...text.masking import mask
 from ..client import Client
 from ..views import chart, job_text

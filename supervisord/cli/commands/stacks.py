@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from ...text.formats import duration, locale_language, number_ranges, printable
+from ...text.formats import duration, number_ranges, printable
+from ...text.language import locale_language
 from ..client import Client, job_path
 from ..views.terminal import print_json
 

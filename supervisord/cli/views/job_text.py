@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...model.cause import Cause
 from ...model.finding import FindingKind
 from ...model.lifecycle import JobState
-from ...text.formats import duration, locale_language, printable, size
+from ...text.formats import duration, printable, size
+from ...text.language import locale_language
 from .terminal import diagnosis_lines, paint, table
 
 if TYPE_CHECKING:

@@ -16,7 +16,9 @@ from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
 from ...model.plan import Plan
 from ...spool.tail import Tail
-from ...text.formats import Text, printable
+from ...text.formats import printable
+from ...text.language import Text
+from ...text.sentences import waiting as say
 from .. import runtime
 from ..base import Executor, UnreachableError
 from . import controller, sbatch
@@ -73,7 +75,7 @@ class Slurm(Executor):
             try:
                 self._sbatch(Path(folder), [], "--test-only")
             except UnreachableError as error:
-                return [Text(f"The job waits until Slurm takes it: {error}", f"任务将等待 Slurm 恢复：{error}")]
+                return [say.SLURM_WILL_TAKE_IT(why=str(error))]
             except UserError as error:
                 raise UserError(f"Slurm would not take this job. {error}") from None
         return []
@@ -86,7 +88,7 @@ class Slurm(Executor):
     def start(self, attempt: Path, plan: Plan) -> None:
         runtime.release(attempt)
         self._record, self._is_ending, self._stopped_at, self._ended_at = record_of(attempt), False, None, None
-        self.waits_for = Text("being submitted to Slurm", "正在提交到 Slurm")
+        self.waits_for = say.SUBMITTING_TO_SLURM
         threading.Thread(target=self._poll_until_ended, args=(attempt, plan), daemon=True).start()
 
     def poll(self, attempt: Path, is_ending: bool) -> None:
@@ -128,7 +130,7 @@ class Slurm(Executor):
                     self._submit(attempt, plan)
             except (UserError, OSError) as error:
                 said = printable(str(error))
-                self.waits_for = Text(f"Slurm does not answer: {said}", f"Slurm 无响应：{said}")
+                self.waits_for = say.SLURM_SILENT(why=said)
                 logging.getLogger(__name__).warning("%s", self.waits_for.get("en"))
             since, pause = time.monotonic(), min(1.5 * pause, _SLOWEST_POLL)
             if not self._record.state and self._hurry.wait(pause):
@@ -169,7 +171,7 @@ class Slurm(Executor):
         if not number:
             self._keep(attempt, SlurmJob(tried=True, id=live[0].id))
         said = printable(live[0].reason if live[0].reason != "None" else live[0].state.lower())
-        self.waits_for = Text(f"Slurm job {live[0].id} is pending: {said}", f"Slurm 作业 {live[0].id} 排队中：{said}")
+        self.waits_for = say.SLURM_PENDING(job=live[0].id, why=said)
         if self._stopped_at is not None and (not has_run or time.monotonic() > self._stopped_at + _PATIENCE):
             self._call("scancel", *(entry.id for entry in live))
         return None

@@ -19,7 +19,8 @@ from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
 from ...model.plan import Plan
 from ...settings.config import SshSettings
-from ...text.formats import Text
+from ...text.language import Text
+from ...text.sentences import waiting as say
 from .. import runtime
 from ..base import Executor, T, UnreachableError
 from . import remote
@@ -61,13 +62,11 @@ class Ssh(Executor):
                     f"{connection.host} does not have {facts['missing']}. Put it at the same path on every host."
                 )
             for name in (name for name in facts if facts[name] != found[0].get(name)):
-                versions = f"{found[0].get(name)} on {first.host}, and {facts[name]} on {connection.host}"
-                said = f"{name} is not the same on all hosts: {versions}."
+                theirs, host = facts[name], connection.host
+                said = say.HOSTS_DIFFER(name=name, ours=found[0].get(name), first=first.host, theirs=theirs, host=host)
                 if name.endswith((".py", ".sh", "torch")):
-                    raise UserError(f"{said} Make them the same first.")
-                warnings.append(
-                    Text(said, f"{name} 在 {first.host} 和 {connection.host} 上不一致。")
-                )  # the job may write it
+                    raise UserError(f"{said.get('en')} Make them the same first.")
+                warnings.append(said)  # the job may write it
         self._master = self._address(first, self._connections[1:])
         self._on_all(lambda connection: connection is first or self._address(connection, [first]))
         if not all(self._on_all(lambda connection: connection.call(remote.clear, self._locate(connection)[0]))):
@@ -92,14 +91,14 @@ class Ssh(Executor):
         if not (attempt / _MASTER).exists():
             write_private(attempt / _MASTER, (self._master or self._connections[0].host.rpartition("@")[2]).encode())
         runtime.release(attempt)
-        self.waits_for = Text("starting on the hosts", "正在各主机上启动")
+        self.waits_for = say.STARTING_ON_HOSTS
         for number, spool in enumerate(self.spools(attempt)):
             spool.mkdir(exist_ok=True)
             threading.Thread(target=self._poll_until_ended, args=(attempt, number, spool), daemon=True).start()
 
     def poll(self, attempt: Path, is_ending: bool) -> None:
         said = "; ".join(list(self._troubles.values())[:3])
-        self.unreachable = Text(f"cannot reach {said}", f"无法连接 {said}") if said else Text()
+        self.unreachable = say.CANNOT_REACH(why=said) if said else Text()
 
     def is_unreachable(self, spool: Path) -> bool:
         return spool.name in map(layout.node_name, list(self._troubles))

@@ -1,0 +1,35 @@
+"""Why a job waits, and why its restart is not kept warm."""
+
+from ..language import Text
+
+HAS_STDIN = Text("the job is given a stdin", "任务带有标准输入")
+STANDBY_OFF = Text("--standby is off, and restarts are cold: {why}.", "--standby 未生效，将冷启动：{why}。")
+TAKES_NO_WRITES = Text("{folder} takes no writes", "{folder} 无法写入")
+DEVICES_UNREADABLE = Text("its devices cannot be read", "无法读取它的设备")
+CANNOT_REACH = Text("cannot reach {why}", "无法连接 {why}")
+AFTER_JOB = Text("after job {job}", "等待任务 {job} 完成")
+PREDECESSOR_FAILED = Text(
+    "Not started: job {job}, which it was to follow, did not succeed.", "未启动：它所等待的任务 {job} 没有成功。"
+)
+TOO_FEW_SOUND_GPUS = Text(
+    "needs {needs} GPU{needs:|s}, and all but {sound} are cordoned or missing",
+    "需要 {needs} 个 GPU，但除 {sound} 个外都已被隔离或不可见",
+)
+BEHIND_JOB = Text(", behind job {ahead}", "，排在任务 {ahead} 之后")
+TOO_FEW_FREE_GPUS = Text("needs {needs} GPU{needs:|s}, {free} free{turn}", "需要 {needs} 个 GPU，空闲 {free} 个{turn}")
+DUE_IN = Text("due in {seconds:duration}", "{seconds:duration} 后开始")
+HOST_SILENT = Text(
+    "it was started on {host}, which has gone silent; run the agent there",
+    "任务是在 {host} 上启动的，该机器已无响应；请在那里运行 agent",
+)
+SLURM_WILL_TAKE_IT = Text("The job waits until Slurm takes it: {why}", "任务将等待 Slurm 恢复：{why}")
+SUBMITTING_TO_SLURM = Text("being submitted to Slurm", "正在提交到 Slurm")
+SLURM_SILENT = Text("Slurm does not answer: {why}", "Slurm 无响应：{why}")
+SLURM_PENDING = Text("Slurm job {job} is pending: {why}", "Slurm 作业 {job} 排队中：{why}")
+HOSTS_DIFFER = Text(
+    "{name} is not the same on all hosts: {ours} on {first}, and {theirs} on {host}.",
+    "{name} 在 {first} 和 {host} 上不一致。",
+)
+STARTING_ON_HOSTS = Text("starting on the hosts", "正在各主机上启动")
+SETS_VARIABLES_EARLY = Text("the script sets variables before it imports torch", "脚本在导入 torch 之前设置了环境变量")
+COMMAND_NOT_PLAIN = Text("it knows only a plain python or torchrun command", "仅支持直接的 python 或 torchrun 命令")
