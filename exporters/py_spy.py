@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-from .probe.heartbeat import stack
+from .probe.process import stack
 from .protocol.records import Frame, Heartbeat
 
 _MOST_PROCESSES = 128

@@ -27,9 +27,9 @@ def main(words: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:
-        from .commands import completion
+        from . import completer
 
-        completion.complete(parser)
+        completer.complete(parser)
     arguments, unknown = parser.parse_known_args(_join_values(sys.argv[1:] if words is None else words))
     if unknown:
         parser = getattr(arguments, "parser", parser)

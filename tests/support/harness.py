@@ -74,6 +74,7 @@ class Medic:
 
     def __init__(self, folder, home=None):
         self.home, self.work = home or folder / "home", folder / "work"
+        self.program = BIN / "trainmedic"
         self.home.mkdir(parents=True)
         shutil.copytree(JOBS, self.work)
         self.env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
@@ -89,11 +90,11 @@ class Medic:
         new.replace(self.home / "config.toml")
 
     def start(self, *words, **options):
-        return subprocess.Popen([BIN / "trainmedic", *words], cwd=self.work, env=self.env, **options)
+        return subprocess.Popen([self.program, *words], cwd=self.work, env=self.env, **options)
 
     def __call__(self, *words, status=0, text=True, **options):
         done = subprocess.run(
-            [BIN / "trainmedic", *map(str, words)],
+            [self.program, *map(str, words)],
             **{"cwd": self.work, "env": self.env, "capture_output": True, "text": text, "timeout": PATIENCE + 30}
             | options,
         )

@@ -20,10 +20,10 @@ from ...protocol.records import Heartbeat
 from ..channel import channel
 from ..checkpoints.saves import saves
 from ..patching import Call, Part
-from ..process import identity
+from ..process import identity, stack
 from ..training.data_position import data_position
 from ..training.steps import steps
-from . import resources, stack
+from . import resources
 
 _SECONDS = 2.0
 _EAGER_BEATS, _CALM_BEATS = 60, 4  # after its first two minutes, a rank that is stepping reports every 4th beat

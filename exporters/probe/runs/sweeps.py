@@ -11,7 +11,7 @@ import traceback
 from types import CodeType
 from typing import Iterator, List, NamedTuple
 
-from ..heartbeat import stack
+from ..process import stack
 
 _SWEEPERS = re.compile(
     r"/(?:optuna/study|hydra/_internal/core_plugins|hydra_plugins|ray/tune|joblib|wandb/agents|hyperopt"

@@ -106,3 +106,10 @@ def test_a_rank_on_another_machine_reports_through_the_shared_disk(tmp_path):
     (tmp_path / "step.py").write_text(STEP)
     assert probed(tmp_path, [sys.executable, "step.py"], {"SLURM_PROCID": "9"}, host="elsewhere")[0] == []
     assert {(type(r), r.rank) for batch in Spool(tmp_path).records() for r in batch} >= {(Hello, 9), (Step, 9)}
+
+
+def test_a_command_line_of_any_length_is_reported_whole(tmp_path):
+    (tmp_path / "step.py").write_text(STEP)
+    words = [f"--data=/shards/{number:05d}.tar" for number in range(1000)]
+    records, _ = probed(tmp_path, [sys.executable, "step.py", *words])
+    assert [record.arguments for record in records if isinstance(record, Hello)] == [words]

@@ -186,3 +186,16 @@ def test_the_values_of_secret_variables_are_masked_wherever_they_appear(medic, c
         assert "plainly ***" in text
         assert key[:12] not in text
         assert secret[:5] not in text
+
+
+@pytest.mark.parametrize("target", ["train.py", "train.py/below"])
+def test_deploy_onto_a_file(medic, target):
+    medic.configure("", listen="127.0.0.1:9999")
+    assert "train.py is a file, so nothing was written" in medic.refuses("deploy", target)
+
+
+@pytest.mark.parametrize("words", [["list"], ["submit", "--", "true"], ["diagnose", "train.py"]])
+def test_a_command_without_a_file_to_check_does_not_load_pydantic(medic, words):
+    medic("agent", "start")
+    imported = medic(*words, env=medic.env | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert ("argparse" in imported, "pydantic" in imported) == (True, False)

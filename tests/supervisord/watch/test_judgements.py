@@ -3,7 +3,7 @@
 import pytest
 
 from trainmedic.exporters.probe.health.stability import Health
-from trainmedic.exporters.probe.heartbeat import stack
+from trainmedic.exporters.probe.process import stack
 from trainmedic.exporters.protocol.devices import Device
 from trainmedic.exporters.protocol.records import Epoch, Heartbeat, Hello, ProcessStats, ProcessUsage, Resource, Step
 from trainmedic.supervisord.model.plan import Plan
