@@ -17,6 +17,13 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """A test with an agent or a server takes seconds at least, so it is slow unless it is marked quick."""
+    for item in items:
+        if {"medic", "postgres"} & set(item.fixturenames) and not item.get_closest_marker("quick"):
+            item.add_marker("slow")
+
+
 @pytest.fixture
 def medic(tmp_path):
     made = Medic(tmp_path)

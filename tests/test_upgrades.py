@@ -38,6 +38,7 @@ print(json.dumps([
 
 
 @pytest.mark.parametrize("archive", sorted(path.name for path in (ROOT / "tests/homes").iterdir()))
+@pytest.mark.quick
 def test_a_stored_home_opens_whole_and_its_interrupted_job_resumes(medic, archive):
     with tarfile.open(ROOT / "tests/homes" / archive) as stored:
         stored.extractall(medic.home, filter="data")

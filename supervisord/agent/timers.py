@@ -53,8 +53,9 @@ class Timers:
         """For what is too frequent for the scheduler. `step` returns the seconds until its next turn, or None."""
 
         def run() -> None:
+            pause = threading.Event()  # time.sleep fails under libfaketime, with which the clock is tested
             while (seconds := step()) is not None:
-                time.sleep(seconds)
+                pause.wait(seconds)
 
         threading.Thread(target=run, daemon=True).start()
 

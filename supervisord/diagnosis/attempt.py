@@ -16,7 +16,7 @@ from ..observe.observation import Observation
 from ..text.language import Text
 from ..text.masking import mask
 from ..text.sentences import diagnosis as say
-from . import explanations, ranks, slurm, verdict
+from . import abort_at_exit, explanations, ranks, slurm, verdict
 from .catalog import Signature
 from .diverged import of_divergence
 from .explanations import plain
@@ -48,12 +48,12 @@ def _of_nodes(logs: Sequence[Source], ending: Ending, seen: Observation, extra: 
         return plain(Cause.KILLED, Confidence.HIGH, summary, advice=(), host=ending.host)
     code = ending.exit.code
     found = verdict.diagnose(logs, code, extra, trust_progress=not seen.has_probe_steps, trust_clocks=False)
-    found = _with_exits(found, code, seen, extra)
+    found = _with_exits(abort_at_exit.see_through(found, seen), code, seen, extra)
     if len(logs) > 1 and is_sudden(code) and found.category in (*_WAITING, Cause.RENDEZVOUS):
         theirs = [rank.number for rank in seen.ranks.values() if rank.host == ending.host]
         said = (quote(ending.host or "", None, f"exit status {code}"), *found.evidence[:1])
         found = explanations.of_signal(signal_of(code) or 0, theirs[0] if len(theirs) == 1 else None, said, ending.host)
-    if code == 0 and found.category != Cause.DIVERGENCE and _all_ended_well(seen):
+    if code == 0 and found.category != Cause.DIVERGENCE and seen.have_all_ended_well:
         found = plain(Cause.SUCCESS, Confidence.HIGH)  # whatever the wrapper's earlier tries printed
     if code is None and not found.evidence:
         found = _without_status(seen)
@@ -139,13 +139,8 @@ def _with_silent_rank(found: Diagnosis, seen: Observation) -> Diagnosis:
     return found
 
 
-def _all_ended_well(seen: Observation) -> bool:
-    ended = [rank for rank in seen.ranks.values() if rank.exit and not rank.exit.code]
-    return len(ended) == seen.world_size > 0
-
-
 def _without_status(seen: Observation) -> Diagnosis:
-    if _all_ended_well(seen):
+    if seen.have_all_ended_well:
         return plain(Cause.SUCCESS, Confidence.MEDIUM)
     summary = say.STATUS_LOST
     return plain(Cause.UNKNOWN, Confidence.LOW, summary, advice=(), facts=Facts(status_lost=True))

@@ -12,7 +12,7 @@ from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, Source, quote
 from ..text.language import Text, join
 from ..text.sentences import diagnosis as say
-from . import appended_runs, catalog, explanations, lines, ranks, trends
+from . import abort_at_exit, appended_runs, catalog, explanations, lines, ranks, trends
 from .catalog import Role, Signature
 from .events import Clue, Events, parse
 from .explanations import cite, plain
@@ -46,6 +46,8 @@ def diagnose(
     """
     signatures = (*extra, *catalog.built_in())
     logs = [appended_runs.last_run(parse(lines.clean(source), signatures)) for source in sources]
+    for log in logs:
+        log.clues = abort_at_exit.without_it(log.clues)
     events = _merge(logs)
     for clue in () if trust_clocks else events.clues:
         clue.time = ()

@@ -9,6 +9,7 @@ from . import rendered
 
 
 class FindingKind(enum.StrEnum):
+    ABORT_AT_EXIT = "abort_at_exit"
     ADJUSTMENT_NOT_APPLIED = "adjustment_not_applied"
     CHECKPOINT_NOT_SHARED = "checkpoint_not_shared"
     DISK_RUNNING_OUT = "disk_running_out"

@@ -43,6 +43,7 @@ class Facts:
 
     run: str | None = None  # that failed, where it is not the newest
     status_lost: bool = False
+    aborted_at_exit: bool = False  # of a success
     memory: MemoryPressure | None = None
     # Of a divergence
     bad_step: int | None = None  # the first that was not finite

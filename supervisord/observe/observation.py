@@ -71,7 +71,8 @@ def with_stack(known: Heartbeat | None, taken: Heartbeat) -> Heartbeat:
 
 class Observation:
     def __init__(self, command: Command | None = None) -> None:
-        self.runs = RunLog(command or Command())
+        self.command = command or Command()
+        self.runs = RunLog(self.command)
         self.ranks: dict[int, Rank] = {}
         self.files: collections.deque[FileRecord] = collections.deque(maxlen=_MOST_FILE_RECORDS)
         self.faults: dict[str, str] = {}
@@ -109,6 +110,10 @@ class Observation:
     @property
     def world_size(self) -> int:
         return max([len(self.ranks), *(rank.hello.world_size for rank in list(self.ranks.values()))])
+
+    @property
+    def have_all_ended_well(self) -> bool:
+        return sum(1 for rank in self.ranks.values() if rank.exit and not rank.exit.code) == self.world_size > 0
 
     def is_current(self, run: str | None) -> bool:
         """Whether the ranks' newest steps are that run's."""

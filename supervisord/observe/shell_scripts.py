@@ -13,6 +13,7 @@ _CHANGES_EACH_TIME = re.compile(r"\bdate\b|uuid|mktemp|RANDOM|\$\$|\bshuf\b|host
 _OF_ONE_RANK = re.compile(
     r"PORT|ADDR|RANK|PATH|HOST|NODE|TMP|VISIBLE|THREADS|JOB_?ID|RUN_?ID|WORLD|^(?:SLURM|TORCH|OMPI)"
 )
+_LAUNCHER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
 _RATE = r"(?:lr|learning[-_]rate|rate)"
 
 
@@ -30,6 +31,9 @@ class Command:
             for name, text in scripts.items()
             if name.endswith(".py") and re.search(r"subprocess|os\.system", text)
         }
+        starter = os.path.basename(words[0]) if words else ""
+        # Nothing follows the training: no shell and no driver stands around it.
+        self.is_one_program = bool(_LAUNCHER.fullmatch(starter)) and not (self._drivers or started)
 
     def repeats(self, script: str) -> bool:
         name = os.path.basename(script)

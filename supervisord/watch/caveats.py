@@ -7,6 +7,7 @@ from ..model.checkpoint import Checkpoint, CheckpointHealth
 from ..model.finding import Finding, FindingKind
 from ..model.plan import Plan
 from ..model.run import Run, RunState
+from ..model.verdict import Facts
 from ..text.formats import printable
 from ..text.language import Text, join
 from ..text.masking import mask
@@ -83,3 +84,7 @@ def of_kept(kept: dict[str, str]) -> Finding:
     others = say.MORE_FILES(more=more) if more else Text()
     summary = say.FILES_KEPT(path=path, copy=copy, others=others)
     return Finding("kept", FindingKind.FILES_KEPT, summary)
+
+
+def of_exit(facts: Facts) -> Finding | None:
+    return Finding("abort", FindingKind.ABORT_AT_EXIT, say.ABORT_AT_EXIT) if facts.aborted_at_exit else None

@@ -59,7 +59,11 @@ def decide(
     past = PastAttempt(attempt.plan, outcome, _checkpoints(observer, outcome.category, stop))
     if has_succeeded and reason != StopReason.RESTART:
         unproven = caveats.of_resume(attempt.plan, observer.proof, outcome.runs, has_ended=True)
-        findings = [*caveats.at_the_end(outcome.runs, past.checkpoints), *filter(None, [unproven]), *findings]
+        findings = [
+            *caveats.at_the_end(outcome.runs, past.checkpoints),
+            *filter(None, [unproven, caveats.of_exit(outcome.facts)]),
+            *findings,
+        ]
         return AttemptEnd(diagnosis, _stop(say.FINISHED, findings), past, Event.SUCCEED, findings)
     earlier = job.past
     if outcome.category == Cause.CHECKPOINT_CORRUPT:

@@ -113,3 +113,9 @@ NO_REASON_GIVEN = Text(
 )
 COMMUNICATION_ERRORS = Text("communication errors on rank {others:ranges}", "rank {others:ranges} 的通信错误")
 LAUNCHER_SHUT_DOWN = Text("the launcher shut down {count} process{count:|es}", "启动器关闭了 {count} 个进程")
+
+
+ABORT_CUT_THE_REST_SHORT = Text(
+    "A rank had reached the end of its script, and aborted while Python shut down. That cut the rest of the job short.",
+    "某个 rank 已运行到脚本结尾，却在 Python 退出期间中止，导致任务的其余部分被打断。",
+)

@@ -155,3 +155,11 @@ NO_SET_EPOCH = Text(
     "pass over the DataLoader.",
     "每个 epoch 的数据顺序都相同，因为没有调用 set_epoch。请在每轮遍历 DataLoader 之前调用 sampler.set_epoch(epoch)。",
 )
+
+
+ABORT_AT_EXIT = Text(
+    "Every rank reached the end of its script. One then aborted while Python shut down, which Gloo can cause, so the "
+    "command's exit status is not 0.",
+    "所有 rank 都已运行到脚本结尾。其中一个随后在 Python 退出期间中止（Gloo 可能导致此现象），"
+    "因此命令的退出状态不为 0。",
+)

@@ -44,6 +44,7 @@ LAUNCHERS = {
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.slow
 def test_ranks_report_and_their_workers_and_launcher_do_not(tmp_path, launcher):
     (tmp_path / "step.py").write_text(STEP)
     records, _ = probed(tmp_path, LAUNCHERS[launcher]())
@@ -61,6 +62,7 @@ def test_a_python_that_does_not_train_is_left_as_it_was(tmp_path):
     assert probed(tmp_path, [sys.executable, "-S", "-c", f"import sitecustomize; {script}"]) == ([], "[] False\n")
 
 
+@pytest.mark.slow
 def test_a_full_pipe_costs_records_and_never_blocks(tmp_path):
     script = """
 import os, torch

@@ -69,6 +69,7 @@ def test_time_waiting_for_data(ran):
     assert all(0.02 <= record.data_seconds <= record.seconds for record in steps)
 
 
+@pytest.mark.slow
 def test_the_oldest_python_and_torch(tmp_path):
     python = require(os.environ.get("TRAINMEDIC_OLD_PYTHON"), "An old environment in TRAINMEDIC_OLD_PYTHON")
     names = ["sgd", "subclass", "clip", "clip-part", "clip-value", "accumulation", "two_optimizers", "closure", "ddp"]
@@ -78,6 +79,7 @@ def test_the_oldest_python_and_torch(tmp_path):
         check_loop(name, told, records)
 
 
+@pytest.mark.slow
 def test_compile_sees_the_same_graphs(tmp_path):
     command = [sys.executable, JOBS / "compiled.py"]
     records, output = probed(tmp_path, command)
@@ -88,6 +90,7 @@ def test_compile_sees_the_same_graphs(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["trainer", "lightning", "zero0", "zero2"])
+@pytest.mark.slow
 def test_library(tmp_path, name):
     launcher = [sys.executable]
     if name == "zero0":

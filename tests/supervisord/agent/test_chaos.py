@@ -2,9 +2,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support.harness import ROOT, program, require
 
 
+@pytest.mark.slow
 def test_the_invariants_hold_under_faults():
     require(os.geteuid() == 0, "root")
     program("faketime")

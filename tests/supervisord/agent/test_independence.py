@@ -47,6 +47,7 @@ def test_an_answer_does_not_wait_for_a_stalled_disk_twice(monkeypatch):
     assert looks == [1]
 
 
+@pytest.mark.quick
 def test_submissions_with_one_key_all_get_the_one_job(medic):
     medic("agent", "start")
     for round_ in range(1, 4):
@@ -68,6 +69,7 @@ def test_a_job_whose_spool_is_of_a_later_format_is_left_alone_and_the_user_is_to
     assert (is_alive(running), len(medic.job(job)["attempts"])) == (True, 1)
 
 
+@pytest.mark.quick
 def test_a_finished_job_keeps_its_ranks_last_values_for_the_next_agent(medic):
     before = medic.run("python", "train.py", "--steps", "12")["ranks"]
     medic("agent", "stop")

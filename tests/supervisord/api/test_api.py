@@ -60,6 +60,7 @@ def test_the_clients_answers_are_as_the_openapi_document_says(gpus, medic, clien
         client.submit("true", gpu=1)
 
 
+@pytest.mark.quick
 def test_what_is_beyond_the_limits_or_malformed_is_refused_in_words(medic, client):
     client.status()
     with pytest.raises(UserError, match="exceed 4 MiB"):
@@ -107,6 +108,7 @@ def test_a_job_file_as_people_save_it(medic):
         assert medic("run", "-f", "~/job.toml").stdout.split() == [str(medic.work.parent / "数据"), str(medic.work)]
 
 
+@pytest.mark.slow
 def test_another_user_reaches_neither_the_socket_nor_a_secret(chat):
     require(os.geteuid() == 0, "root")
     folder = Path(tempfile.mkdtemp())

@@ -11,6 +11,7 @@ import pytest
 from support.harness import Medic, causes, until
 
 
+@pytest.mark.quick
 def test_run_prints_the_output_and_passes_on_success_or_failure(medic):
     assert medic("run", "--", "echo", "hello").stdout == "hello\n"
     failed = medic("run", "--name", "坏的 job/1", "--", "python", "-c", "1/0", status=1)
@@ -22,6 +23,7 @@ def test_run_prints_the_output_and_passes_on_success_or_failure(medic):
     assert json.loads(medic("run", "--json", "--", "echo", "x").stdout)["state"] == "succeeded"
 
 
+@pytest.mark.quick
 def test_wait_times_out_and_agent_stop_leaves_the_job(medic):
     job = medic.submit("sh", "-c", "until [ -e go ]; do sleep .05; done")
     medic("wait", job, "--timeout", "0.1", status=124)
@@ -39,6 +41,7 @@ def test_the_job_gets_the_shells_directory_environment_and_umask(medic):
     assert medic(*words, umask=0o027).stdout == f"a b=c {medic.work}/sub\n0027\n"
 
 
+@pytest.mark.quick
 def test_job_file_as_windows_saves_it(medic):
     text = 'name = "夜间"\ncommand = "echo \'a b\' $X"\nhang_timeout = "10m"\n[env]\nX = 1\n'
     (medic.work / "job.toml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
@@ -54,6 +57,7 @@ def test_logs_by_attempt_and_rank(medic):
     assert "it has had 2" in medic.refuses("logs", job, "--attempt", "3")
 
 
+@pytest.mark.quick
 def test_binary_output_and_arguments_come_through(medic):
     script = (
         "import os, sys; os.write(1, bytes(range(256)) * 9 + os.fsencode(sys.argv[1]) + b'\\n'); raise OSError('中')"
@@ -189,6 +193,7 @@ def test_the_values_of_secret_variables_are_masked_wherever_they_appear(medic, c
 
 
 @pytest.mark.parametrize("target", ["train.py", "train.py/below"])
+@pytest.mark.quick
 def test_deploy_onto_a_file(medic, target):
     medic.configure("", listen="127.0.0.1:9999")
     assert "train.py is a file, so nothing was written" in medic.refuses("deploy", target)

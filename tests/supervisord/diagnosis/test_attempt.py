@@ -1,12 +1,16 @@
 """What the runner's evidence adds to a log."""
 
+import copy
+
 import pytest
 
 from trainmedic.exporters.protocol.journal import Exit, Lost
+from trainmedic.exporters.protocol.records import Hello, RankExit, Step
 from trainmedic.supervisord.diagnosis.attempt import diagnose
 from trainmedic.supervisord.model.attempt import Ending
 from trainmedic.supervisord.model.verdict import Facts, Source
 from trainmedic.supervisord.observe.observation import Observation
+from trainmedic.supervisord.observe.shell_scripts import Command
 
 KILLED = Source("output", [(1, "failed (exitcode: -9) local_rank: 1 (pid: 4242) of binary: python")])
 
@@ -28,3 +32,31 @@ def test_a_sigkill_is_memory_only_if_the_kernel_says_so_of_our_process(ending, c
 def test_a_lost_status_is_not_taken_for_success():
     got = diagnose([Source("output", [(1, "step 1 loss 2")])], Ending(Exit(None, lost=Lost.RUNNER)), Observation())
     assert (got.category, got.facts) == ("unknown", Facts(status_lost=True))
+
+
+GONE = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [127.0.0.1]:1"
+DONE = RankExit(None, 60)
+
+
+@pytest.mark.parametrize(
+    ("command", "exits", "category", "rank"),
+    [
+        ("torchrun t.py", {1: DONE, 0: DONE}, "success", None),
+        ("bash go.sh", {1: DONE, 0: DONE}, "native_crash", 0),
+        ("torchrun t.py", {0: DONE}, "native_crash", 0),
+        ("torchrun t.py", {1: DONE}, "native_crash", 0),
+        ("torchrun t.py", {0: RankExit(3, 60, "t.py:9")}, "unknown", 0),
+        ("torchrun t.py", {1: RankExit(None, 24), 0: RankExit(1, 24, error=GONE)}, "collective_mismatch", 1),
+    ],
+    ids=["done", "a wrapper's rest", "another rank's rest", "in training", "a status", "uneven input"],
+)
+def test_an_abort_at_exit_hides_nothing(command, exits, category, rank):
+    seen = Observation(Command(command.split()))
+    for number in (0, 1):
+        for record in (Hello(world_size=2), Step(60)):
+            seen.add(record.stamp(number, 10 + number, 1))
+    for number, record in exits.items():
+        seen.add(copy.copy(record).stamp(number, 10 + number, 2))
+    log = ["terminate called without an active exception", "failed (exitcode: -6) local_rank: 0 (pid: 10) of binary: p"]
+    got = diagnose([Source("output", list(enumerate(log, 1)))], Ending(Exit(1)), seen)
+    assert (got.category, got.rank) == (category, rank)

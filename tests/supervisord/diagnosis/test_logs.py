@@ -130,6 +130,7 @@ W0101 00:01:00.0 9 run.py:874] Setting OMP_NUM_THREADS environment variable for 
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_each_form_gives_the_answer_of_the_clean_log(corpus, form):
     wrong = []
     for case, text in corpus[:: 5 if form == "after a megabyte" else 1]:
@@ -175,6 +176,7 @@ def test_the_corpus_in_other_encodings(corpus, tmp_path, encoding):
 @pytest.mark.parametrize(
     "start", [b"\0", b"\0" * 64, b"\0" * 3000, b"=" * 3000 + b"\0\n", "█\0".encode() * 9 + b"\xe2\n"], ids=len
 )
+@pytest.mark.slow
 def test_stray_bytes_do_not_make_a_log_wide(corpus, tmp_path, start):
     wrong = []
     for case, text in corpus:
@@ -243,6 +245,8 @@ def test_the_cause_on_one_node_beats_the_timeouts_on_another(tmp_path):
         (PROGRESS + "step 20 loss nan\n" + PROGRESS, 0, "success", None),
         (PROGRESS + "{'eval_loss': nan}\n" * 3, 0, "success", None),
         (PROGRESS + "step 20 loss nan\n" * 3 + raised("KeyboardInterrupt"), 130, "divergence", None),
+        (raised(GONE, 0) + "terminate called without an active exception\n" + failed(-6, 0), 1, "comm_error", None),
+        (PROGRESS + "terminate called without an active exception\n" + failed(-6, 0), 1, "native_crash", 0),
         (PROGRESS + "Killed\n", None, "killed", None),
         (PROGRESS, 137, "killed", None),
         (PROGRESS, -1, "sighup", None),

@@ -68,9 +68,16 @@ def test_a_failure_behind_tee_is_no_success(medic):
     assert "_trainmedic_probe" not in (medic.work / "log").read_text()
 
 
-def test_a_rank_that_leaves_early_is_uneven_input(medic):
-    job = medic.run(*TORCHRUN, "train.py", "--fault", "leave:25:9", options=RESUME, state="failed")
+@pytest.mark.parametrize("more", [[], ["--abort-at-exit", "0"]], ids=["", "and the other aborts at exit"])
+def test_a_rank_that_leaves_early_is_uneven_input(medic, more):
+    job = medic.run(*TORCHRUN, "train.py", "--fault", "leave:25:9", *more, options=RESUME, state="failed")
     assert first(job) == ("collective_mismatch", 1, "stop")
+
+
+def test_an_abort_after_the_end_of_training_is_no_failure(medic):
+    job = medic.run("python", "train.py", "--abort-at-exit", "0", options=RESUME)
+    assert (causes(job), job["attempts"][0]["exit_code"]) == (["success"], -signal.SIGABRT)
+    assert "aborted while Python shut down" in job["attempts"][0]["decision"]["caveats"][0]
 
 
 def test_gpu_oom_halves_the_micro_batch_and_doubles_accumulation(medic):
@@ -81,6 +88,7 @@ def test_gpu_oom_halves_the_micro_batch_and_doubles_accumulation(medic):
     assert (result(medic)["batch"], result(medic)["accum"], result(medic)["start"]) == (16, 4, 20)
 
 
+@pytest.mark.quick
 def test_settings_and_resume_reach_a_script_inside_a_wrapper(medic):
     settings = '{\n\t"batch_size": 64,\n\t"grad_accum": 1\n}\n'
     (medic.work / "run.json").write_text(settings)

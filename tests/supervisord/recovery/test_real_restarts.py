@@ -21,6 +21,7 @@ def assert_rolled_back(medic, job, lr=0.75):
     assert 0 < done["start"] <= 70
 
 
+@pytest.mark.quick
 def test_a_silent_sigterm_cascade_is_rolled_back_with_half_the_rate(medic, chat):
     medic.configure(chat.config("slack", "wecom"))
     job = medic.run(*TORCHRUN, *TOO_FAST, "--on-nan", "vanish", options=[*RESUME, "--name", "fit"])

@@ -83,6 +83,7 @@ def test_losing_the_terminal_only_detaches(medic, how):
     assert result(medic)["step"] == 60
 
 
+@pytest.mark.quick
 def test_the_next_agent_adopts_a_running_job(medic):
     job = medic.submit(*TORCHRUN, "train.py", "--hold", "5")
     rank = held(medic, 1)

@@ -20,7 +20,7 @@ from trainmedic.supervisord.store.tables import Base, Job
 WAITS = ["sh", "-c", "echo $$ >> pid; until [ -e go ]; do sleep .05; done"]
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def place(request, tmp_path):
     return tmp_path / "db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 

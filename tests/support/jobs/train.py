@@ -4,6 +4,7 @@ It fits a line by SGD with a warm-up, which is stable below a learning rate of a
 """
 
 import argparse
+import ctypes
 import datetime
 import gc
 import glob
@@ -42,6 +43,7 @@ add("--hold", type=int, help="wait after this step until the file `go` exists")
 add("--pace", type=float, default=0)
 add("--timeout", type=float, default=120)
 add("--token")
+add("--abort-at-exit", type=int, help="this rank dies as it does when Gloo's thread is late")
 args = parser.parse_args()
 if args.config:
     vars(args).update(json.loads(Path(args.config).read_text()))
@@ -50,6 +52,8 @@ rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1
 if world > 1:
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
     hurried = dist.new_group(timeout=datetime.timedelta(seconds=args.timeout))
+if rank == args.abort_at_exit:
+    ctypes.pythonapi.Py_AtExit(ctypes.CDLL("libstdc++.so.6")._ZSt9terminatev)  # std::terminate
 torch.manual_seed(0)
 truth, net = torch.randn(8, 1), torch.nn.Linear(8, 1)
 model = torch.nn.parallel.DistributedDataParallel(net) if world > 1 else net
@@ -157,5 +161,4 @@ if rank == 0:
 if world > 1:
     dist.barrier()
     dist.destroy_process_group()
-    time.sleep(0.3)  # a Gloo thread that still wants the GIL would abort the exiting interpreter
 gc.freeze()

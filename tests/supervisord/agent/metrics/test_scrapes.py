@@ -31,6 +31,7 @@ def test_a_silent_script_has_its_own_numbers_on_each_rank_and_no_gpu_series(medi
     assert not medic.metrics().all("rank_step")
 
 
+@pytest.mark.quick
 def test_progress_comes_from_the_output_where_the_probe_cannot_load(medic):
     script = "import time; print('step 7 | loss 2.5 | lr 1e-3 | grad_norm 0.5', flush=True); time.sleep(1000)"
     medic.submit("python", "-I", "-c", script)

@@ -8,6 +8,7 @@ import stat
 import subprocess
 
 import httpx
+import pytest
 
 from support.harness import ROOT, free_port, program, until
 from trainmedic.alerts.message import Message
@@ -26,6 +27,7 @@ def test_alerts_test_reports_each_channel(medic, chat):
     assert medic("alerts", "test").stdout.split() == ["slack", "sent", "wecom", "sent"]
 
 
+@pytest.mark.quick
 def test_a_failure_arrives_as_text_in_each_channels_language(medic, chat):
     medic.configure(chat.config("slack", "wecom") + 'language = "zh"')
     medic.run(*FAIL, options=["--name", "<!here>"], state="failed")
