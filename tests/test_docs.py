@@ -8,6 +8,7 @@ import pytest
 
 from support.harness import BIN, PATIENCE, ROOT, free_port
 from support.servers import Slurm, Sshd
+from trainmedic.supervisord.model.finding import FindingKind
 from trainmedic.supervisord.settings import config, config_loader
 
 PAGES = {
@@ -61,3 +62,15 @@ def test_links_lead_somewhere(page):
         assert path.exists()
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/limits.md", "CONTRIBUTING.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`(\w+(?:/\w+)+\.(?:py|toml))`", PAGES[page])
+    assert named
+    missing = [name for name in named if not any((ROOT / top / name).exists() for top in ("", "supervisord", "exporters"))]
+    assert missing == []
+
+
+def test_every_finding_is_explained():
+    assert [kind for kind in FindingKind if f"`{kind}`" not in PAGES["docs/watching.md"] + PAGES["docs/causes.md"]] == []

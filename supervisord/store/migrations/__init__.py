@@ -1,1 +1,1 @@
-"""Alembic migrations. A change to `models` needs a new file in `versions`."""
+"""Alembic migrations. A change to `tables` needs a new file in `versions`."""
