@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from .supervisord.api.schemas import Agent, Brief, Curves, Gpu, Job, Submitted, Summary, Undone
-from .supervisord.cli import client, output, submission
+from .supervisord.cli import client, polling, submission
 from .supervisord.home.paths import Home
 from .supervisord.model.errors import NotFoundError, UserError
 from .supervisord.settings.toml_file import Table
@@ -46,7 +46,7 @@ class Client:
 
     def wait(self, job: str | int, timeout: float = math.inf) -> Job:
         """Raises TimeoutError if it has not ended by then."""
-        found = output.until_ended(self._agent, self._agent.brief(str(job)), time.monotonic() + timeout)
+        found = polling.until_ended(self._agent, self._agent.brief(str(job)), time.monotonic() + timeout)
         if not found["ended"]:
             raise TimeoutError(f"Job {found['id']} is still {found['state']}.")
         return self.job(found["id"])

@@ -68,9 +68,13 @@ def test_links_lead_somewhere(page):
 def test_the_source_files_that_a_page_names_exist(page):
     named = re.findall(r"`(\w+(?:/\w+)+\.(?:py|toml))`", PAGES[page])
     assert named
-    missing = [name for name in named if not any((ROOT / top / name).exists() for top in ("", "supervisord", "exporters"))]
+    missing = [
+        name for name in named if not any((ROOT / top / name).exists() for top in ("", "supervisord", "exporters"))
+    ]
     assert missing == []
 
 
 def test_every_finding_is_explained():
-    assert [kind for kind in FindingKind if f"`{kind}`" not in PAGES["docs/watching.md"] + PAGES["docs/causes.md"]] == []
+    assert [
+        kind for kind in FindingKind if f"`{kind}`" not in PAGES["docs/watching.md"] + PAGES["docs/causes.md"]
+    ] == []

@@ -11,10 +11,6 @@ from .wire import LineDecoder, StrEnum, Tagged, kind_of, to_line
 E = TypeVar("E", bound=Tagged)
 
 
-class FormatError(Exception):
-    """The spool was written by a later release."""
-
-
 class Lost(StrEnum):
     """Why there is no exit status."""
 
@@ -85,7 +81,7 @@ def read(folder: str) -> Journal:
         return next((entry for entry in reversed(entries) if isinstance(entry, kind)), None)
 
     if (runner := newest(RunnerStarted)) and runner.format != layout.FORMAT:
-        raise FormatError(
+        raise layout.FormatError(
             f"{folder} was written by a newer trainmedic (spool format {runner.format}; this one reads "
             f"{layout.FORMAT}). The job is left alone. Upgrade, and run `trainmedic agent stop`."
         )

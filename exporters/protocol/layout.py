@@ -22,6 +22,10 @@ REMOTE_PREFIX = "remote-"  # of the file of a rank that has no runner on its mac
 _NODE_PREFIX = "node-"
 
 
+class FormatError(Exception):
+    """The spool was written by a later release."""
+
+
 def node_name(number: int) -> str:
     """Of the spool of one node, inside the attempt's folder."""
     return f"{_NODE_PREFIX}{number}"

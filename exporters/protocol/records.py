@@ -6,7 +6,7 @@ from typing import ClassVar, Dict, List, NamedTuple, Optional, Tuple, TypeVar, U
 from . import layout
 from .checkpoints import FileKind, Framework
 from .devices import Device
-from .runs import Fingerprint, Proof
+from .runs import Fingerprint, Proof, Worse
 from .wire import LineDecoder, StrEnum, Tagged, kind_of
 
 R = TypeVar("R", bound="Record")
@@ -25,17 +25,6 @@ class Record(Tagged):
 
 
 # Training
-
-
-class Worse(NamedTuple):
-    """A loss that has lost much of what it had gained."""
-
-    since: int
-    best: float
-    peak: float
-    level: float
-    is_ruined: bool  # it has not come back
-    is_severe: bool  # no new stage or harder lesson explains it
 
 
 @dataclass

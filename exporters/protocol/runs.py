@@ -1,4 +1,4 @@
-"""How runs are named, and how their weights are recognised.
+"""What is known of a run: its id, its weights, and whether it has resumed or got worse.
 
 A program is one start of a script with its arguments. A run's id is its program's id and its position
 in that process, such as `3fa94c01/0`. The same run has the same id in every attempt.
@@ -34,6 +34,17 @@ class Proof(StrEnum):
     @property
     def is_refusal(self) -> bool:
         return self in (Proof.NOT_RESUMED, Proof.COUNTER_RESET, Proof.HANDED_ON, Proof.RETRAINED)
+
+
+class Worse(NamedTuple):
+    """A loss that has lost much of what it had gained."""
+
+    since: int
+    best: float
+    peak: float
+    level: float
+    is_ruined: bool  # it has not come back
+    is_severe: bool  # no new stage or harder lesson explains it
 
 
 class Save(NamedTuple):

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ... import __version__
-from ...exporters.protocol.journal import FormatError
+from ...exporters.protocol.layout import FormatError
 from .. import api
 from ..agent.daemon import Agent
 from ..model.errors import NotFoundError, UserError

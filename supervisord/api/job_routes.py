@@ -9,6 +9,7 @@ from sqlalchemy.orm import selectinload
 
 from ..agent.attempts import stacks
 from ..agent.daemon import Agent
+from ..home import shells
 from ..model.errors import UserError
 from ..model.job import ResumeOptions, Shell
 from ..observe.stacks import odd_one
@@ -98,7 +99,7 @@ def take_stacks(agent: TheAgent, job: str, language: Language) -> Response:
         source="py-spy" if is_spied else "probe",
         groups=stack_summary.groups(ranks),
     )
-    return answer(schemas.Stacks, agent.context.home.secrets(found.id).mask_within(taken))
+    return answer(schemas.Stacks, shells.secrets(agent.context.home, found.id).mask_within(taken))
 
 
 @router.get("/{job:path}/curves", response_model=schemas.Curves)

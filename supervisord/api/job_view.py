@@ -10,6 +10,7 @@ from ..agent.attempts import launch
 from ..agent.daemon import Agent
 from ..checkpoints import inspect, links
 from ..executors.slurm import executor as slurm
+from ..home import shells
 from ..model.attempt import RankSummary
 from ..model.checkpoint import Checkpoint, CheckpointHealth
 from ..model.run import Run, RunState
@@ -42,7 +43,7 @@ class JobView:
     def __init__(self, agent: Agent, job: Job, language: str) -> None:
         self._job, self._language, self._home, self._now = job, language, agent.context.home, time.time()
         self._live, self._waits_for = agent.supervisor.live(job), agent.supervisor.waits_for(job)
-        self._secrets = self._home.secrets(job.id)
+        self._secrets = shells.secrets(self._home, job.id)
 
     def summary(self) -> schemas.Summary:
         job, spec, live = self._job, self._job.spec, self._live

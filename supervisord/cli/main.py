@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from ...exporters.protocol.journal import FormatError
+from ...exporters.protocol.layout import FormatError
 from ..model.errors import UserError, suggestion
 from .parser import build_parser
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import re
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -19,7 +17,8 @@ from ..model.rule import Action
 from ..spool.tail import Tail, gap_notice
 from ..text.formats import printable
 from ..text.language import locale_language
-from .client import BusyError, Client
+from . import polling
+from .client import Client
 from .views.terminal import diagnosis_lines, note
 
 if TYPE_CHECKING:
@@ -97,27 +96,7 @@ def follow(
         elif time.monotonic() < asked + _ASK_SECONDS:
             time.sleep(_POLL_SECONDS)
         else:
-            job, asked = _patiently(client, job), time.monotonic()
-
-
-def _patiently(client: Client, job: schemas.Brief) -> schemas.Brief:
-    """The job as it is now, or as it was while the agent's disk or database is in trouble."""
-    try:
-        return client.brief(job["id"])
-    except BusyError:
-        return job
-
-
-def until_ended(
-    client: Client,
-    job: schemas.Brief,
-    deadline: float = math.inf,
-    or_else: Callable[[schemas.Brief], object] | None = None,
-) -> schemas.Brief:
-    while job["state"] not in lifecycle.ENDED and not (or_else and or_else(job)) and time.monotonic() < deadline:
-        time.sleep(min(0.2, max(deadline - time.monotonic(), 0)))
-        job = _patiently(client, job)
-    return job
+            job, asked = polling.refreshed(client, job), time.monotonic()
 
 
 def _tell(attempt: schemas.Attempt) -> None:

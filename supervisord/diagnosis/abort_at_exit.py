@@ -7,13 +7,16 @@ status that the rank was leaving with.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..model.cause import Cause, Confidence
 from ..model.verdict import Diagnosis, Facts
-from ..observe.observation import Observation
 from ..text.sentences import diagnosis as say
 from .events import Clue
 from .explanations import plain
+
+if TYPE_CHECKING:
+    from ..observe.observation import Observation
 
 _SIGNATURE = "abort-at-exit"
 
@@ -28,7 +31,7 @@ def without_it(clues: Sequence[Clue]) -> list[Clue]:
     ]
 
 
-def see_through(found: Diagnosis, seen: Observation) -> Diagnosis:
+def see_through(found: Diagnosis, seen: "Observation") -> Diagnosis:
     """With the probe, which knows whether the rank had begun to exit."""
     ranks = [rank for rank in seen.ranks.values() if found.rank in (None, rank.number)]
     if found.signature != _SIGNATURE or not ranks or not all(rank.exit for rank in ranks):

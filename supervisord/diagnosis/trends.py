@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from ...exporters.probe.health.stability import Health
 from ...exporters.progress import Progress
-from ...exporters.protocol.records import Step
 from ..model.cause import Confidence
 from ..text.language import Text
 from ..text.sentences import diagnosis as say
@@ -55,10 +54,9 @@ def find(events: Events) -> Trend | None:
     health = Health()
     for index, (_, numbers) in enumerate(samples):
         health.add(index, 0.0, numbers.loss, numbers.grad_norm, skipped=False)
-    report = health.annotate(Step())
-    if report.climb or report.blown:
+    if health.climb or health.blown:
         what = say.GRADIENT_NORM if norms else say.LOSS
         summary = say.BLOWING_UP_AT_THE_END(what=what)
-        shown = [samples[report.safe or 0][0], *(line for line, _ in samples[-2:])]
-        return Trend(report.blown >= 3, Confidence.MEDIUM, summary, shown, 0)
+        shown = [samples[health.safe or 0][0], *(line for line, _ in samples[-2:])]
+        return Trend(health.blown >= 3, Confidence.MEDIUM, summary, shown, 0)
     return None

@@ -8,12 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...exporters.protocol import wire
 from ..model.errors import UserError
-from ..model.job import Shell
-from ..text.masking import Secrets
 
-_SHELL_FILE = "shell.json"  # in a job's folder
 _SHARED = re.compile(r"nfs\d?|lustre|gpfs|beegfs|ceph|cifs|smb3?|afs|wekafs|panfs|fuse\.(gluster|ceph|juicefs|sshfs).*")
 
 
@@ -62,18 +58,6 @@ class Home:
 
     def job(self, job_id: int) -> Path:
         return self.state / "jobs" / str(job_id)
-
-    def shell(self, job_id: int) -> Shell:
-        return wire.decode(Shell, (self.job(job_id) / _SHELL_FILE).read_bytes())
-
-    def store_shell(self, job_id: int, shell: Shell) -> None:
-        write_private(self.job(job_id) / _SHELL_FILE, wire.encode(shell))
-
-    def secrets(self, job_id: int) -> Secrets:
-        try:
-            return Secrets(self.shell(job_id).env)
-        except FileNotFoundError:  # the job is being cleaned away
-            return Secrets({})
 
     def attempt(self, job_id: int, number: int) -> Path:
         return self.job(job_id) / f"attempt-{number}"

@@ -2,10 +2,12 @@
 
 import enum
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..text.language import Text
-from . import rendered
+
+if TYPE_CHECKING:
+    from . import rendered
 
 
 class FindingKind(enum.StrEnum):
@@ -49,4 +51,4 @@ class Finding(NamedTuple):
     rank: int | None = None
     alerts: bool = False
     evidence: Sequence[str] = ()
-    stacks: Sequence[rendered.StackGroup] = ()
+    stacks: Sequence["rendered.StackGroup"] = ()

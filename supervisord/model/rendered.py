@@ -1,10 +1,14 @@
 """Verdicts, decisions and stacks in one language, as they are stored and shown."""
 
+from typing import TYPE_CHECKING
+
 from typing_extensions import TypedDict
 
-from . import decision, verdict
 from .cause import Cause, Confidence
 from .rule import Action
+
+if TYPE_CHECKING:
+    from . import decision, verdict
 
 
 class Evidence(TypedDict):
@@ -58,7 +62,7 @@ class StackGroup(TypedDict):
     workers: list[WorkerStack]
 
 
-def of_diagnosis(found: verdict.Diagnosis, language: str) -> Diagnosis:
+def of_diagnosis(found: "verdict.Diagnosis", language: str) -> Diagnosis:
     return Diagnosis(
         category=found.category,
         rank=found.rank,
@@ -72,7 +76,7 @@ def of_diagnosis(found: verdict.Diagnosis, language: str) -> Diagnosis:
     )
 
 
-def of_decision(made: decision.Decision, language: str) -> Decision:
+def of_decision(made: "decision.Decision", language: str) -> Decision:
     checkpoint = made.plan.checkpoint if made.plan else None
     return Decision(
         action=made.action,

@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...exporters.protocol.records import Worse
-from ...exporters.protocol.runs import Fingerprint, Proof, position_of, program_of
+from ...exporters.protocol.runs import Fingerprint, Proof, Worse, position_of, program_of
 
 Point = tuple[int, float | None, float | None]  # step, loss, gradient norm
 

@@ -3,10 +3,13 @@
 import datetime
 import urllib.parse
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from ...alerts.channel import Channel
 from ..diagnosis.catalog import Signature
 from ..model.rule import Policy
+
+if TYPE_CHECKING:
+    from ...alerts.channel import Channel
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Config:
     keep_finished_seconds: float = 300
     grafana_url: str | None = None
     language: str | None = None
-    channels: tuple[Channel, ...] = ()
+    channels: tuple["Channel", ...] = ()
     signatures: tuple[Signature, ...] = ()
     policy: Policy = field(default_factory=dict)
     alert_only: bool = False

@@ -9,7 +9,7 @@ import collections
 import math
 from typing import Iterable
 
-from ...protocol.records import Worse
+from ...protocol.runs import Worse
 
 _BLOCK = 10  # steps, of which the median is a level
 _FIRST_BLOCKS = 5  # for which every loss must stay well above the first, before that one sample counts as a level

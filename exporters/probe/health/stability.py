@@ -7,9 +7,12 @@ overwrites it. The agent uses the same code on progress lines where there is no 
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
-from ...protocol.records import Step
 from .losses import LossLevel
+
+if TYPE_CHECKING:
+    from ...protocol.records import Step
 
 _DRIFT = 0.002  # how fast the floor may follow a rising signal, in e-folds a sample
 _LEAST_TOLERANCE = 0.3
@@ -98,6 +101,16 @@ class Health:
     def is_bad(self) -> bool:
         return self._bad > 0
 
+    @property
+    def climb(self) -> float:
+        """Times its calm level, if the signal is rising steeply."""
+        return 0.0 if self.calm else self._signal().climb()
+
+    @property
+    def blown(self) -> int:
+        """Steps in a row with an absurd loss."""
+        return 0 if self.calm else self._blown
+
     def _signal(self) -> Level:
         return self._norm if self._has_norm else self._loss
 
@@ -146,7 +159,7 @@ class Health:
         record.safe, record.safe_time, record.worse = self.safe, self.safe_time, self.loss.worse()
         record.wrecked = bool(self.loss.is_hopeless and record.worse) or (self._is_wrecked and not self.calm)
         if not self.calm:
-            record.climb, record.blown, record.excursion = self._signal().climb(), self._blown, self._signal().excursion
+            record.climb, record.blown, record.excursion = self.climb, self.blown, self._signal().excursion
             if self._bad:
                 record.bad, record.bad_since = self._bad, self._bad_since
                 record.poisoned, record.sudden = self._poisoned, self._sudden

@@ -17,6 +17,7 @@ from ....exporters.protocol.runs import EVERY_RUN
 from ...checkpoints import command_files, inspect, links
 from ...executors import local, rendezvous, runtime
 from ...executors.base import Executor
+from ...home import shells
 from ...home.paths import Home, write_private
 from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
@@ -95,7 +96,7 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
 
 
 def for_command(command: list[str], home: Home, job: Job, number: int, plan: Plan, devices: Sequence[Device]) -> Launch:
-    shell = home.shell(job.id)
+    shell = shells.load(home, job.id)
     limits = dict(shell.limits)
     if plan.open_files:
         limits["RLIMIT_NOFILE"] = [plan.open_files, limits["RLIMIT_NOFILE"][1]]

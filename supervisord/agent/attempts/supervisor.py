@@ -15,6 +15,7 @@ from ....exporters.protocol.devices import Device
 from ...checkpoints import links
 from ...executors import factory, local, runtime
 from ...executors.base import Executor, UnreachableError
+from ...home import shells
 from ...model import lifecycle
 from ...model.attempt import Ending, PastAttempt, Stop
 from ...model.errors import NotFoundError
@@ -57,7 +58,7 @@ class Supervisor:
 
     def new_executor(self, job: Job) -> Executor:
         home = self._context.home
-        return factory.for_job(home, self._context.config, job.key, job.spec, home.shell(job.id))
+        return factory.for_job(home, self._context.config, job.key, job.spec, shells.load(home, job.id))
 
     def running(self) -> list[Observer]:
         return [monitor.observer for monitor in list(self._monitors.values()) if not monitor.ending]

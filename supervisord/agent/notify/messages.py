@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from ....alerts.message import AboutJob, AlertEvent, Message, Point
 from ....exporters.protocol.records import Adjustment
 from ...diagnosis.catalog import categories
+from ...home import shells
 from ...model.attempt import Outcome
 from ...model.cause import Cause
 from ...model.decision import Decision
@@ -116,7 +117,7 @@ def _send(
     about["category"], about["rank"] = (diagnosis.category, diagnosis.rank) if diagnosis else (None, None)
     if finding:
         about["finding"], about["rank"] = finding.kind, finding.rank
-    secrets = context.home.secrets(job.id)
+    secrets = shells.secrets(context.home, job.id)
     quoted = [line.text for line in diagnosis.evidence[:5]] if diagnosis else finding.evidence if finding else ()
 
     def shown(text: Text, language: str) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session, selectinload
 
 from ....exporters.devices.selection import visible
 from ....exporters.protocol.devices import Device
+from ...home import shells
 from ...model import lifecycle
 from ...model.errors import UserError
 from ...model.job import JobSpec, Shell
@@ -70,7 +71,7 @@ class Admission:
         return [job.id for job in jobs if job.id not in reasons]
 
     def _claim(self, job: Job, sound: Sequence[Device], devices: Sequence[Device]) -> allocation.Claim:
-        env, plan = self._context.home.shell(job.id).env, job.attempts[-1].plan
+        env, plan = shells.load(self._context.home, job.id).env, job.attempts[-1].plan
         pool = [device.uuid for device in visible(devices, env) if device in sound and device.values.get("up")]
         is_restart = len(job.attempts) > 1 and not plan.by_hand
         had = job.attempts[-2].plan.gpus if len(job.attempts) > 1 else ()

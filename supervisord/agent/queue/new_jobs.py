@@ -7,6 +7,7 @@ import time
 
 from sqlalchemy.orm import Session
 
+from ...home import shells
 from ...home.paths import Home
 from ...model import lifecycle
 from ...model.job import JobSpec, Shell
@@ -28,7 +29,7 @@ def create(home: Home, session: Session, key: str, spec: JobSpec, shell: Shell, 
     session.add(job)
     session.flush()
     home.job(job.id).mkdir(parents=True, exist_ok=True)
-    home.store_shell(job.id, shell)
+    shells.store(home, job.id, shell)
     return job
 
 
@@ -37,6 +38,6 @@ def hand_on(home: Home, session: Session, job: Job) -> Job | None:
     if not job.repeats or job.state not in lifecycle.ENDED:
         return None
     job.repeats, spec = False, dataclasses.replace(job.spec, at=None, after=None)
-    key, shell = hashlib.sha256(job.key.encode()).hexdigest()[:32], home.shell(job.id)
+    key, shell = hashlib.sha256(job.key.encode()).hexdigest()[:32], shells.load(home, job.id)
     since = max(job.attempts[-1].ended or time.time(), job.attempts[0].not_before)
     return create(home, session, key, spec, dataclasses.replace(shell, terminal=None), since)

@@ -14,12 +14,13 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...home import shells
 from ...home.paths import Home, write_private
 from ...model.errors import NotFoundError, UserError
 from ...model.job import JobSpec, Shell
 from ...model.lifecycle import JobState
 from ...runner import processes
-from .. import output, submission
+from .. import output, polling, submission
 from ..client import Client, NoAgentError
 from ..views.terminal import note, print_json
 from .agent import stop_agent
@@ -67,10 +68,10 @@ def _resume(client: Client, mark: Path, shell: Shell) -> schemas.Brief | None:
     """The job that this command left unfinished, where it can go on."""
     with contextlib.suppress(FileNotFoundError, NotFoundError):
         left = json.loads(mark.read_bytes())
-        client.home.store_shell(int(left["id"]), shell)
+        shells.store(client.home, int(left["id"]), shell)
         job = client.brief(left["id"])
         if client.home.is_shared and left["host"] != socket.gethostname():  # requeued, so it is gone from there
-            job = output.until_ended(client, client.change(job["id"], "cancel?force=true"))
+            job = polling.until_ended(client, client.change(job["id"], "cancel?force=true"))
         if job["state"] == JobState.SUCCEEDED:
             return None
         try:
@@ -114,11 +115,11 @@ def run(prepared: submission.Submission, as_json: bool) -> int:
             try:
                 job = output.follow(client, job["id"], first, to_stderr=as_json)
             except OSError:  # whoever read our output has gone, which is no reason to end the job
-                job = output.until_ended(client, job)
+                job = polling.until_ended(client, job)
             mark.unlink()
         except KeyboardInterrupt as interrupt:
             note(f"stopping job {job['id']}.")
-            job = output.until_ended(client, client.change(job["id"], "cancel"))
+            job = polling.until_ended(client, client.change(job["id"], "cancel"))
             if interrupt.args != (signal.SIGTERM,):
                 mark.unlink(missing_ok=True)
         if as_json:

@@ -12,7 +12,7 @@ from ...model.errors import UserError
 from ...model.lifecycle import JobState
 from ...text.formats import printable, size
 from ..client import Client, job_path
-from ..output import until_ended
+from ..polling import until_ended
 from ..views import job_text
 from ..views.terminal import note, print_json, table
 

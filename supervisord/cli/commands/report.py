@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from ....exporters.protocol import journal, layout
+from ...home import shells
 from ...model.errors import UserError
 from ...spool.tail import Tail
 from ...text.formats import duration, printable
@@ -38,7 +39,7 @@ def _host_of(spool: str) -> str | None:
 
 
 def _log_ends(client: Client, job: schemas.Job) -> Iterator[tuple[str, str]]:
-    secrets = client.home.secrets(int(job["id"]))
+    secrets = shells.secrets(client.home, int(job["id"]))
     for attempt in job["attempts"]:
         folder = client.home.attempt(int(job["id"]), attempt["number"])
         hosts = {Path(spool): _host_of(spool) for spool in layout.spools(str(folder)) if spool != str(folder)}

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainmedic.exporters.protocol import journal, layout, records, wire
-from trainmedic.exporters.protocol.journal import Exit, FormatError, JobStarted, RunnerStarted
+from trainmedic.exporters.protocol.journal import Exit, JobStarted, RunnerStarted
+from trainmedic.exporters.protocol.layout import FormatError
 from trainmedic.exporters.protocol.records import Hello, Record, Saved, Step
 
 
