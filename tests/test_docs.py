@@ -76,5 +76,5 @@ def test_the_source_files_that_a_page_names_exist(page):
 
 def test_every_finding_is_explained():
     assert [
-        kind for kind in FindingKind if f"`{kind}`" not in PAGES["docs/watching.md"] + PAGES["docs/causes.md"]
+        kind for kind in FindingKind if f"`{kind}`" not in PAGES["docs/monitoring.md"] + PAGES["docs/causes.md"]
     ] == []

@@ -23,18 +23,18 @@ _TORCH = "import importlib.metadata as m; print(m.version('torch'))"
 
 
 def serve() -> None:
-    calls, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    calls, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    answers.write(HELLO)
+    replies.write(HELLO)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            answers.flush()
+            replies.flush()
             function, args = pickle.load(calls)
             try:
-                answer = pickle.dumps((None, function(*args)), 4)
+                reply = pickle.dumps((None, function(*args)), 4)
             except Exception as error:
-                answer = pickle.dumps((getattr(error, "errno", None) or 0, str(error)), 4)
-            answers.write(b"%d\n" % len(answer) + answer)
+                reply = pickle.dumps((getattr(error, "errno", None) or 0, str(error)), 4)
+            replies.write(b"%d\n" % len(reply) + reply)
 
 
 def locate(folder: str) -> tuple[str, float]:
