@@ -43,6 +43,7 @@ def test_a_stored_home_opens_whole_and_its_interrupted_job_resumes(medic, archiv
     with tarfile.open(ROOT / "tests/homes" / archive) as stored:
         stored.extractall(medic.home, filter="data")
     for was in json.loads((medic.home / "expected.json").read_text()):
+        was = json.loads(json.dumps(was).replace("restart JOB", f"restart {was['id']}"))
         job = medic.json("show", was["id"])
         assert [job[key] for key in ("name", "state", "findings", "step")] == [
             was[key] for key in ("name", "state", "findings", "step")

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 # Each module that matters, and the probe's function to call with it once it has been imported.
 _WATCHED = {
     "argparse": "process.options.watch",
+    "omegaconf": "script.parsers.omegaconf",
+    "tyro": "script.parsers.tyro",
+    "draccus.argparsing": "script.parsers.draccus",
     "torch": "hooks.pytorch.torch",
     "torch._dynamo.eval_frame": "patching.hide_from_dynamo",
     "torch.distributed.launcher.api": "hooks.rendezvous.launcher",
@@ -25,6 +28,10 @@ _WATCHED = {
     "transformers.trainer": "hooks.frameworks.transformers",
     "lightning.pytorch.trainer.trainer": "hooks.frameworks.lightning",
     "pytorch_lightning.trainer.trainer": "hooks.frameworks.lightning",
+    "accelerate.accelerator": "hooks.frameworks.accelerate",
+    "mmengine.runner.runner": "hooks.frameworks.mmengine",
+    "ultralytics.engine.trainer": "hooks.frameworks.ultralytics_trainer",
+    "ultralytics.engine.model": "hooks.frameworks.ultralytics",
 }
 
 
@@ -37,6 +44,10 @@ def start(site_folder: str) -> None:
     for name in _WATCHED:
         if name in sys.modules:
             _attach(sys.modules[name])
+    if "TRAINMEDIC_TRIAL" in os.environ:  # as `layout` has it, which would double this module's cost
+        from .checkpoints import trial_guard
+
+        trial_guard.install()
     if os.path.exists(os.path.join(site_folder, startup.ARGUMENT_EDITS)):
         from .process import edits
 

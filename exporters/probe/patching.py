@@ -22,6 +22,11 @@ def _never() -> bool:
 is_compiling: Callable[[], bool] = _never
 
 
+def is_being_compiled() -> bool:
+    """For other modules, whose own name for `is_compiling` would go stale."""
+    return is_compiling()
+
+
 def _from_signal_handler(error: BaseException) -> bool:
     """The job's signal handlers run on top of whatever code is running, ours included."""
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in range(1, 32)}

@@ -1,10 +1,24 @@
 """What a saved file can be, and the names by which a checkpoint is known."""
 
+import os
+import re
+
 from .wire import StrEnum
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors")
 SHARD_SUFFIX = ".distcp"  # a part of a folder that torch.distributed.checkpoint wrote
 LARGEST_COPY = 256 << 20  # that is made of a file which cannot be linked
+_NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
+NOT_THE_JOBS = re.compile(r"^/(?:dev|proc|sys)/|/(?:\.cache|\.triton|__pycache__|torchinductor_[^/]*|\w+-packages)/")
+NOT_SAVES = (".py", ".pyc", ".log", ".txt", ".out", ".err", ".jsonl", ".csv", ".ipynb", ".sh", ".lock")
+
+
+def looks_saved(path: str) -> bool:
+    """By its name alone, for a file that the probe did not see being written."""
+    folder, name = os.path.split(path.lower())
+    in_own_folder = re.fullmatch(r"(?:ckpt|checkpoint)s?(?:\W?_?\d+)?", os.path.basename(folder))
+    has_suffix = name.endswith((*SUFFIXES, SHARD_SUFFIX))
+    return has_suffix or (bool(_NAMED.search(name) or in_own_folder) and not name.endswith(NOT_SAVES))
 
 
 class FileKind(StrEnum):
@@ -22,3 +36,5 @@ class Framework(StrEnum):
 
     TRANSFORMERS = "transformers"
     LIGHTNING = "lightning"
+    MMENGINE = "mmengine"
+    ULTRALYTICS = "ultralytics"

@@ -18,6 +18,8 @@ OUTPUT, STEPS, EVENTS, HEARTBEATS = STREAMS = "output", "steps", "events", "puls
 # In the environment of every process of an attempt, with a value that no other attempt has.
 MARKER = "TRAINMEDIC_ATTEMPT"
 NODE_VARIABLE = "TRAINMEDIC_NODE"  # holds an `orders.NodeAddress`
+SITE_VARIABLE = "TRAINMEDIC_SITE"  # the folder that must be first on PYTHONPATH
+TRIAL_VARIABLE = "TRAINMEDIC_TRIAL"  # set under `trainmedic check`, to a folder for the probe
 REMOTE_PREFIX = "remote-"  # of the file of a rank that has no runner on its machine
 _NODE_PREFIX = "node-"
 

@@ -26,6 +26,7 @@ class Launch:
     stdin: Optional[str] = None  # in base64
     grace_seconds: float = 15  # between SIGTERM and SIGKILL, for a script that saves when it is told to stop
     host: str = ""
+    guards_pythonpath: bool = False  # a wrapper may replace it
     previous: str = ""  # of a standby: the folder of the attempt that still runs
     # On a cluster
     in_slurm: bool = False
@@ -87,6 +88,10 @@ class ResumeOrder:
     origin: Optional[Fingerprint]  # the weights that the run began with
     place: str
     is_trial: bool
+    # Of a way to resume that we have worked out, and that has not been proven yet
+    is_guess: bool = False
+    needs_optimizer: bool = False  # its option may only load weights to fine-tune
+    has_steps_left: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import ClassVar, Dict, List, NamedTuple, Optional, Tuple, TypeVar, U
 from . import layout
 from .checkpoints import FileKind, Framework
 from .devices import Device
+from .options import Option
 from .runs import Fingerprint, Proof, Worse
 from .wire import LineDecoder, StrEnum, Tagged, kind_of
 
@@ -27,6 +28,15 @@ class Record(Tagged):
 # Training
 
 
+class OptimizerStep(NamedTuple):
+    """Of one optimizer, where each has a loss of its own."""
+
+    name: str
+    loss: Optional[float]
+    grad_norm: Optional[float]
+    lr: Optional[float]
+
+
 @dataclass
 class Step(Record):
     """One round of the optimizers. A number that was not measured on this step is None."""
@@ -40,6 +50,7 @@ class Step(Record):
     grad_norm: Optional[float] = None
     grad_shard: Optional[float] = None  # this rank's part of it, where the model is sharded
     local_grad_norm: Optional[float] = None  # before the all-reduce
+    optimizers: Optional[List[OptimizerStep]] = None
     layers: Optional[Dict[str, float]] = None  # the largest norms
     weights: Optional[float] = None  # their norm
     loss_scale: Optional[float] = None
@@ -121,6 +132,7 @@ class Hello(Record):
     script: Optional[str] = None
     arguments: List[str] = field(default_factory=list)
     options: Dict[str, int] = field(default_factory=dict)  # as argparse understood them
+    is_child_of_shell: bool = False  # so no launcher would tell how it ended
     # Only under --standby
     python: str = ""
     is_module: bool = False
@@ -203,6 +215,24 @@ class ProbeFault(Record):
     error: str
 
 
+class Obstacle(StrEnum):
+    """What keeps the probe out of a process."""
+
+    FLAG = "flag"  # python -I, -E or -S
+    PYTHONPATH = "pythonpath"  # it was replaced
+    ENVIRONMENT = "environment"  # all of it was
+    CONTAINER = "container"
+
+
+@dataclass
+class ProbeMissing(Record):
+    """From the runner."""
+
+    KIND = "missing"
+    STREAM = layout.HEARTBEATS
+    obstacle: Obstacle
+
+
 # Runs
 
 
@@ -220,6 +250,19 @@ class RunSeen(Record):
     place: str = ""  # a digest of the lines that built its optimizer
     script: str = ""
     arguments: Optional[List[str]] = None
+    is_manual: bool = False  # it updates its weights without an optimizer
+
+
+@dataclass
+class ScriptSeen(Record):
+    """What a program took and looked at, before it trained or started its ranks."""
+
+    KIND = "script"
+    program: str
+    options: List[Option] = field(default_factory=list)
+    paths: List[str] = field(default_factory=list)  # that it tested or tried to read
+    patterns: List[str] = field(default_factory=list)  # that it searched by
+    documents: List[str] = field(default_factory=list)  # configuration files that it read
 
 
 @dataclass
@@ -250,6 +293,32 @@ class CheckpointUnread(Record):
     """From a probe that takes no fingerprints: the rank began to train without reading its checkpoint."""
 
     KIND = "unread"
+
+
+# Under `trainmedic check`
+
+
+@dataclass
+class StateNoted(Record):
+    """Digests of what a step began from. None where there is none, or it cannot be seen."""
+
+    KIND = "state"
+    STREAM = layout.STEPS
+    step: int = 0
+    weights: int = 0
+    optimizer: Optional[int] = None
+    schedule: int = 0
+    data: Optional[int] = None  # the model's input
+    random: Dict[str, int] = field(default_factory=dict)  # by generator
+    loss: Optional[float] = None
+
+
+@dataclass
+class TrialEnded(Record):
+    """The probe holds the process, and waits to be stopped."""
+
+    KIND = "trial_ended"
+    refused: Optional[str] = None  # an older checkpoint that it was about to change
 
 
 # Files

@@ -94,16 +94,22 @@ def _dict_loader(of_key: _Loader, of_value: _Loader) -> _Loader:
 def _class_loader(kind: Any) -> _Loader:
     hints = typing.get_type_hints(kind)
     names = getattr(kind, "_fields", None) or [each.name for each in dataclasses.fields(kind)]
-    known = frozenset(names)
     loaders = {name: loader for name in names if (loader := _loader(hints[name]))}
-    set_later = [name for name, each in getattr(kind, "__dataclass_fields__", {}).items() if not each.init]
+    fields = getattr(kind, "__dataclass_fields__", {})
+    set_later = [name for name, each in fields.items() if not each.init]
+    known, is_plain_row = frozenset(names), not (fields or loaders)
 
     def load_one(given: Any) -> Any:
-        pairs = given.items() if isinstance(given, dict) else zip(names, given)
-        values = {name: loaders[name](value) if name in loaders else value for name, value in pairs if name in known}
-        later = [(name, values.pop(name)) for name in set_later if name in values]
+        if is_plain_row and type(given) is list and len(given) == len(names):  # as each frame of a stack is
+            return tuple.__new__(kind, given)
+        values = dict(given if isinstance(given, dict) else zip(names, given))
+        for name in values.keys() - known:
+            del values[name]
+        for name in loaders.keys() & values.keys():
+            values[name] = loaders[name](values[name])
+        later = {name: values.pop(name) for name in set_later if name in values}
         made = kind(**values)
-        for name, value in later:
+        for name, value in later.items():
             setattr(made, name, value)
         return made
 
@@ -142,6 +148,15 @@ def kind_of(line: bytes) -> Optional[str]:
         return None
 
 
+def _parsed(lines: List[bytes]) -> List[Any]:
+    """All at once, which takes half the time, unless one of them is torn."""
+    try:
+        return typing.cast(List[Any], json.loads(b"[%b]" % b",".join(lines)))
+    except ValueError:
+        middle = len(lines) // 2
+        return _parsed(lines[:middle]) + _parsed(lines[middle:]) if middle else []
+
+
 class LineDecoder(Generic[L]):
     """Takes a stream's bytes as they come. A line that a crash or a full disk has torn is skipped."""
 
@@ -154,9 +169,8 @@ class LineDecoder(Generic[L]):
         *lines, rest = (self._partial + data).split(b"\n")
         self._partial = rest[-_LONGEST_LINE:]
         found = []
-        for line in filter(None, lines):
+        for fields in _parsed(list(filter(None, lines))):
             try:
-                fields = json.loads(line)
                 if "fragment" not in fields or (fields := self._joined(fields)):
                     found.append(load(self._kinds[fields["type"]], fields))
             except (ValueError, LookupError, TypeError, AttributeError):

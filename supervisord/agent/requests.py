@@ -118,13 +118,13 @@ class Requests:
                 raise UserError(f"The job's directory {job.spec.cwd} is gone. Restore it, or submit the job anew.")
             attempts, is_running = job.past, job.state == JobState.RUNNING
             if live := supervisor.live(job):
-                attempts.append(PastAttempt(live.attempt.plan, live.outcome(time.time()), live.checkpoints()))
+                attempts.append(live.as_past(time.time()))
             attempts = attempts or [PastAttempt(Plan(), Outcome(), [])]
             situation = read_situation.situation(self._context, job, supervisor.executor(job), attempts, [])
             try:
                 decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch)
                 if not from_scratch:
-                    resume.check_possible(situation)
+                    resume.check_possible(situation, by_hand=True)
             except CannotError as error:
                 why = error.reason.get("en")
                 raise UserError(f"Not restarted. {why} `restart` takes these options, and --from-scratch.") from None

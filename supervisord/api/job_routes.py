@@ -18,7 +18,7 @@ from ..settings.toml_file import Table
 from ..store.database import find_job
 from ..store.tables import Attempt, Job
 from ..watch import stack_summary
-from . import bodies, schemas
+from . import bodies, schemas, trial_view
 from .job_view import JobView
 from .responses import Language, TheAgent, answer
 
@@ -107,6 +107,12 @@ def curves(agent: TheAgent, job: str) -> Response:
     with agent.context.database.transaction() as session:
         found = find_job(session, job, selectinload(Job.attempts).undefer(Attempt.curve))
     return answer(schemas.Curves, JobView(agent, found, "en").curves())
+
+
+@router.get("/{job:path}/trial", response_model=schemas.Trial)
+def trial(agent: TheAgent, job: str, language: Language) -> Response:
+    """Of a job that `trainmedic check` submitted, once it has ended."""
+    return answer(schemas.Trial, trial_view.of(agent.context.home, agent.context.database.load(job), language))
 
 
 @router.get("/{job:path}", response_model=schemas.Job | schemas.Brief)

@@ -12,10 +12,12 @@ from ..checkpoints import inspect, links
 from ..executors.slurm import executor as slurm
 from ..home import shells
 from ..model.attempt import RankSummary
+from ..model.cause import Cause
 from ..model.checkpoint import Checkpoint, CheckpointHealth
 from ..model.run import Run, RunState
 from ..store import tables, time_spent
-from ..store.tables import Attempt, Job
+from ..store.tables import Attempt, CurvePoint, Job
+from ..text.formats import with_job_id
 from ..text.language import Text
 from ..text.masking import mask, mask_command
 from ..text.sentences import waiting as say
@@ -35,7 +37,7 @@ def _stamp(seconds: float | None) -> str | None:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
 
 
-def _number(value: float | None) -> schemas.Number:
+def json_number(value: float | None) -> schemas.Number:
     return value if value is None or math.isfinite(value) else cast(schemas.Number, str(value))  # JSON has no NaN
 
 
@@ -86,6 +88,7 @@ class JobView:
             attempts=self._secrets.mask_within([self._attempt(attempt, numbers) for attempt in job.started_attempts]),
             next_attempt_at=next((_stamp(max(a.not_before, self._now)) for a in job.attempts if not a.started), None),
             findings=self._secrets.mask_within([self._finding(finding) for finding in job.findings]),
+            after_a_crash=self._outlook(),
         )
 
     def full(self) -> schemas.Job:
@@ -115,14 +118,27 @@ class JobView:
     def curves(self) -> schemas.Curves:
         live, numbers, found = self._live, _run_numbers(self._sightings(with_live=True)), []
         for attempt in self._job.started_attempts:
-            by_run = live.seen.curves() if live and not attempt.ended else {}
-            for point in attempt.curve or ():
-                by_run.setdefault(point.run, []).append((point.step, point.loss, point.grad_norm))
-            shown = {run: [(step, _number(a), _number(b)) for step, a, b in points] for run, points in by_run.items()}
-            runs = [schemas.RunCurve(run=numbers[run], points=shown[run]) for run in shown if run in numbers]
-            found.append(schemas.Curve(attempt=attempt.number, points=next(reversed(shown.values()), []), runs=runs))
+            by_run: dict[str | None, list[CurvePoint]] = {}
+            for point in CurvePoint.all_of(live.seen.curves()) if live and not attempt.ended else attempt.curve or ():
+                by_run.setdefault(point.run, []).append(point)
+            shown = [_run_curve(numbers.get(run, 0), points) for run, points in by_run.items()]
+            last, runs = shown[-1] if shown else _run_curve(0, []), [curve for curve in shown if curve["run"]]
+            found.append(
+                schemas.Curve(
+                    attempt=attempt.number, points=last["points"], rates=last["rates"], ranks=last["ranks"], runs=runs
+                )
+            )
         spent = time_spent.of(self._job, live.outcome(self._now) if live else None, self._now)
         return schemas.Curves(attempts=found, seconds=spent._asdict())
+
+    def _said(self, text: str) -> str:
+        return with_job_id(text, self._job.id)
+
+    def _outlook(self) -> schemas.Outlook | None:
+        if not (self._live and (found := self._live.outlook)):
+            return None
+        summary = self._secrets.mask(self._said(found.summary.get(self._language)))
+        return schemas.Outlook(would_resume=found.would_resume, summary=mask(summary))
 
     def _sightings(self, with_live: bool) -> list[tuple[Attempt, Run]]:
         ended = [(attempt, run) for attempt in self._job.attempts if attempt.outcome for run in attempt.outcome.runs]
@@ -135,6 +151,18 @@ class JobView:
         decision = attempt.decision[self._language].copy() if attempt.decision else None
         if decision:
             decision.setdefault("caveats", [])  # an earlier release stored none
+            decision["reason"], decision["caveats"] = (
+                self._said(decision["reason"]),
+                [*map(self._said, decision["caveats"])],
+            )
+        diagnosis = attempt.diagnosis[self._language].copy() if attempt.diagnosis else None
+        if diagnosis:
+            diagnosis["summary"], diagnosis["advice"] = (
+                self._said(diagnosis["summary"]),
+                [*map(self._said, diagnosis["advice"])],
+            )
+        before = job.attempts[attempt.number - 2] if attempt.number > 1 else None
+        has_diverged = bool(before and before.outcome and before.outcome.category == Cause.DIVERGENCE)
         return schemas.Attempt(
             number=attempt.number,
             command=mask_command(command),
@@ -147,6 +175,8 @@ class JobView:
             kept=outcome.kept if outcome else {},
             resumed_from=plan.checkpoint.path if plan.checkpoint else None,
             resumed_step=plan.checkpoint.step if plan.checkpoint else None,
+            is_rollback=has_diverged or bool(before and before.plan.lr_scale != plan.lr_scale),
+            resume_method=plan.method.name if plan.method else None,
             adjustments=schemas.Adjustments(
                 lr_scale=plan.lr_scale,
                 max_workers=plan.max_workers,
@@ -159,7 +189,7 @@ class JobView:
             gpus=plan.gpus,
             hosts=(outcome.hosts if outcome else None) or job.spec.hosts,
             slurm_job=slurm.record_of(self._home.attempt(job.id, attempt.number)).id if job.spec.slurm else None,
-            diagnosis=attempt.diagnosis[self._language] if attempt.diagnosis else None,
+            diagnosis=diagnosis,
             decision=decision,
         )
 
@@ -168,7 +198,7 @@ class JobView:
         return schemas.Finding(
             kind=finding.kind,
             rank=finding.rank,
-            summary=report.summary.get(self._language),
+            summary=self._said(report.summary.get(self._language)),
             attempt=finding.attempt,
             time=_stamp(finding.time),
             evidence=report.evidence,
@@ -189,6 +219,14 @@ class JobView:
             available=is_available,
             set_aside=None if checkpoint.health == CheckpointHealth.HEALTHY else moved.get(checkpoint.path),
         )
+
+
+def _run_curve(run: int, points: Sequence[CurvePoint]) -> schemas.RunCurve:
+    ranks: dict[int, list[schemas.Point]] = {0: []}
+    for point in points:
+        ranks.setdefault(point.rank, []).append((point.step, json_number(point.loss), json_number(point.grad_norm)))
+    rates = [(point.step, json_number(point.lr)) for point in points if point.rank == 0 and point.lr is not None]
+    return schemas.RunCurve(run=run, points=ranks.pop(0), rates=rates, ranks=ranks)
 
 
 def _run_numbers(sightings: Iterable[tuple[Attempt, Run]]) -> dict[str | None, int]:
@@ -225,8 +263,14 @@ def _rank(rank: RankSummary) -> schemas.Rank:
         host=rank.host,
         step=rank.step,
         gpu=rank.gpu,
-        loss=_number(rank.loss),
-        grad_norm=_number(rank.grad_norm),
-        learning_rate=_number(rank.learning_rate),
-        step_seconds=_number(rank.step_seconds),
+        loss=json_number(rank.loss),
+        grad_norm=json_number(rank.grad_norm),
+        learning_rate=json_number(rank.learning_rate),
+        step_seconds=json_number(rank.step_seconds),
+        optimizers=[
+            schemas.Optimizer(
+                name=name, loss=json_number(loss), grad_norm=json_number(norm), learning_rate=json_number(rate)
+            )
+            for name, loss, norm, rate in rank.optimizers
+        ],
     )

@@ -11,6 +11,7 @@ from ..model.checkpoint import CheckpointHealth
 from ..model.finding import FindingKind
 from ..model.lifecycle import JobState
 from ..model.rendered import Decision, Diagnosis, StackGroup
+from ..model.resumption import Restoration, StatePart
 from ..model.run import RunState
 
 Number = float | Literal["nan", "inf", "-inf"] | None
@@ -39,6 +40,8 @@ class Attempt(TypedDict):
     kept: dict[str, str]  # a file that it replaced -> where the old content is
     resumed_from: str | None
     resumed_step: int | None
+    is_rollback: bool  # later checkpoints were given up, or the rate was lowered
+    resume_method: str | None  # that we worked out. Empty: the command as it is.
     adjustments: Adjustments
     set_aside: dict[str, str]
     gpus: list[str]
@@ -81,6 +84,13 @@ class Summary(TypedDict):
     last_cause: Cause | None
 
 
+class Optimizer(TypedDict):
+    name: str
+    loss: Number
+    grad_norm: Number
+    learning_rate: Number
+
+
 class Rank(TypedDict):
     rank: int
     pid: int | None
@@ -91,6 +101,7 @@ class Rank(TypedDict):
     grad_norm: Number
     learning_rate: Number
     step_seconds: Number
+    optimizers: list[Optimizer]  # where each has a loss of its own, as in a GAN
 
 
 class Checkpoint(TypedDict):
@@ -118,6 +129,13 @@ class Run(TypedDict):
     resume: Proof | None
 
 
+class Outlook(TypedDict):
+    """What would happen after a crash."""
+
+    would_resume: bool
+    summary: str
+
+
 class Brief(Summary):
     cwd: str
     options: dict[str, Any]  # the keys of a job file
@@ -126,6 +144,7 @@ class Brief(Summary):
     next_attempt_at: str | None
     attempts: list[Attempt]
     findings: list[Finding]
+    after_a_crash: Outlook | None  # null until a running job has saved
 
 
 class Submitted(Brief):
@@ -145,13 +164,38 @@ class Job(Brief):
 
 class RunCurve(TypedDict):
     run: int
-    points: list[Point]
+    points: list[Point]  # of rank 0
+    rates: list[tuple[int, Number]]
+    ranks: dict[int, list[Point]]  # the next few
 
 
 class Curve(TypedDict):
     attempt: int
     points: list[Point]  # of its last run
+    rates: list[tuple[int, Number]]
+    ranks: dict[int, list[Point]]
     runs: list[RunCurve]
+
+
+class TrialPart(TypedDict):
+    part: StatePart
+    state: Restoration
+    ranks: list[int]  # that lost it
+    fix: str | None
+
+
+class Trial(TypedDict):
+    """The result of `trainmedic check`."""
+
+    job: str
+    ok: bool
+    summary: str
+    checkpoint: str | None
+    step: int | None
+    resume: str | None  # how
+    parts: list[TrialPart]
+    losses: list[Point]  # step, before the kill, after the resume
+    written: list[str]
 
 
 class Undone(TypedDict):

@@ -69,5 +69,16 @@ def _is_intact(move: Move) -> bool:
     return False
 
 
+def restoring(request: tuple[Sequence[Move], str, str]) -> list[Move]:
+    """Putting backups back, given with the job's directory and a label. What has their names by now is moved aside."""
+    backups, cwd, label = request
+    moves = []
+    for backup in (backup for backup in backups if identity_of(backup.target)):
+        if now := identity_of(backup.source):
+            moves.append(Move(MoveAction.RENAME, backup.source, custody.free_place(backup.source, cwd, label), now))
+        moves.append(Move(MoveAction.RENAME, backup.target, backup.source, identity_of(backup.target)))
+    return moves
+
+
 def remaining(moves: Sequence[Move]) -> dict[str, str]:
     return {move.source: move.target for move in moves if identity_of(move.target)}

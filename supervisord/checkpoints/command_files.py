@@ -37,7 +37,7 @@ def documents(words: Iterable[str], cwd: str) -> dict[str, str]:
     """The configuration files that the command names."""
     found = {}
     for name in (word.rpartition("=")[2] for word in words):
-        if name.endswith((".yaml", ".yml", ".json")):
+        if name.endswith((".yaml", ".yml", ".json", ".toml")):
             with contextlib.suppress(OSError, ValueError):
                 if os.path.getsize(os.path.join(cwd, name)) <= _LARGEST_DOCUMENT:
                     with open(os.path.join(cwd, name), encoding="utf-8-sig") as file:

@@ -15,12 +15,10 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ...exporters.protocol.checkpoints import LARGEST_COPY, SHARD_SUFFIX, SUFFIXES, FileKind
+from ...exporters.protocol.checkpoints import LARGEST_COPY, NOT_SAVES, SHARD_SUFFIX, SUFFIXES, FileKind, looks_saved
 from ..model.checkpoint import Checkpoint, CheckpointHealth, File, is_under
 
 _SUFFIXES = (*SUFFIXES, SHARD_SUFFIX)
-_NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
-_NOT_SAVES = (".py", ".pyc", ".log", ".txt", ".out", ".err", ".jsonl", ".csv", ".ipynb", ".sh", ".lock")
 _MOST_ENTRIES = 20_000
 _DATA_FOLDER = 20  # files of data, which show what the rest of a folder is
 
@@ -124,12 +122,6 @@ def new_files(folders: Iterable[str], since: float, skip: str) -> Iterator[os.Di
                     yield entry
 
 
-def _looks_saved(path: str) -> bool:
-    folder, name = os.path.split(path.lower())
-    in_own_folder = re.fullmatch(r"(?:ckpt|checkpoint)s?(?:\W?_?\d+)?", os.path.basename(folder))
-    return name.endswith(_SUFFIXES) or (bool(_NAMED.search(name) or in_own_folder) and not name.endswith(_NOT_SAVES))
-
-
 def whole_ones(checkpoints: Iterable[Checkpoint]) -> list[bool]:
     return [is_whole(checkpoint) for checkpoint in checkpoints]
 
@@ -154,9 +146,7 @@ def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known
     for entry in new_files(folders_named(words, cwd), since, skip):
         path = os.path.realpath(entry.path)
         is_unknown = path not in known_paths and counts[os.path.dirname(path)] < _DATA_FOLDER
-        if is_unknown and (
-            _looks_saved(path) or (entry.stat().st_size > LARGEST_COPY and not path.endswith(_NOT_SAVES))
-        ):
+        if is_unknown and (looks_saved(path) or (entry.stat().st_size > LARGEST_COPY and not path.endswith(NOT_SAVES))):
             return [entry.path]
     return []
 

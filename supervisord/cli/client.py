@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ... import __version__
-from ...exporters.protocol.layout import MARKER
+from ...exporters.protocol.layout import MARKER, SITE_VARIABLE, TRIAL_VARIABLE
 from .. import api
 from ..home.paths import Home
 from ..model.errors import NotFoundError, UserError
@@ -154,7 +154,14 @@ class Client:
     def spawn(self, *options: str, **streams: Any) -> "subprocess.Popen[bytes]":
         import subprocess
 
-        env = {name: value for name, value in os.environ.items() if name not in (MARKER, "PYTHONPATH")}
+        of_a_job = (
+            MARKER,
+            SITE_VARIABLE,
+            TRIAL_VARIABLE,
+            "PYTHONPATH",
+            *["LD_PRELOAD"] * (SITE_VARIABLE in os.environ),
+        )
+        env = {name: value for name, value in os.environ.items() if name not in of_a_job}
         # The job's own modules must not shadow the agent's, unless that is how we were installed.
         ours = str(Path(__file__).parents[3])
         if ours in map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(":")):

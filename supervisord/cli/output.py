@@ -79,11 +79,14 @@ def follow(
     """Print from attempt `first` on, and return the job once it, or attempt `last`, has ended."""
     stream = (sys.stderr if to_stderr else sys.stdout).buffer
     number, job, asked = first, client.brief(job_id), time.monotonic()
-    printer = OutputPrinter(client, job, number, rank, stream)
+    printer, told = OutputPrinter(client, job, number, rank, stream), set[str]()
     while True:
         attempt = job["attempts"][number - 1] if number <= len(job["attempts"]) else None
         has_ended = bool(attempt and attempt["decision"])
         printer.print_new(has_ended)
+        for news in (news for news in _news(job, number) if news not in told and not has_ended):
+            told.add(news)
+            note(printable(news))
         if attempt and has_ended:
             _tell(attempt)
             if number == last:
@@ -97,6 +100,12 @@ def follow(
             time.sleep(_POLL_SECONDS)
         else:
             job, asked = polling.refreshed(client, job), time.monotonic()
+
+
+def _news(job: schemas.Brief, attempt: int) -> list[str]:
+    found = [f"warning: {finding['summary']}" for finding in job["findings"] if finding["attempt"] == attempt]
+    outlook = job["after_a_crash"]
+    return found + ([("" if outlook["would_resume"] else "warning: ") + outlook["summary"]] if outlook else [])
 
 
 def _tell(attempt: schemas.Attempt) -> None:

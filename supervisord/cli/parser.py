@@ -9,7 +9,7 @@ from ..model.errors import suggestion
 
 _EXAMPLE = """\
 example:
-  trainmedic run --resume-with '--resume {checkpoint}' -- torchrun --nproc-per-node 2 train.py
+  trainmedic run -- torchrun --nproc-per-node 2 train.py
 
 JOB is a job's id, or its name (the newest job of that name)."""
 
@@ -45,7 +45,7 @@ def _resume_options(parser: Any) -> None:
         "--resume-with",
         metavar="ARGS",
         help="arguments that make the script resume, such as '--resume {checkpoint}'; "
-        "not needed for Hugging Face Trainer or Lightning",
+        "by default they are worked out from the script",
     )
     parser.add_argument(
         "--resumes-itself", action="store_const", const=True, help="the script finds its own newest checkpoint"
@@ -80,6 +80,23 @@ def _job_options(parser: Any) -> None:
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the training command, unchanged")
 
 
+def _check_options(top: Any) -> None:
+    more = (
+        "Runs the command until its first checkpoint, kills it, resumes it, and compares the next steps.\n"
+        "It changes no existing checkpoint. Exits 0 if a restart would lose nothing, else 1."
+    )
+    parser = _command(top, "check", "check.check", "find out in minutes whether a command survives a crash", more)
+    parser.usage, add = "%(prog)s [options] -- COMMAND...", parser.add_argument
+    parser.set_defaults(file=None)
+    add("--timeout", metavar="TIME", default="30m", help="end the trial after this long (default: 30m)")
+    add("--env", action="append", metavar="KEY=VALUE", help="set a variable, on top of this shell's")
+    add("--cwd", metavar="DIR", help="the job's directory (default: this one)")
+    add("--gpus", type=int, metavar="N", help="wait for N free devices")
+    _resume_options(parser)
+    add("--checkpoints", metavar="GLOB", help="where checkpoints appear, if not written by torch.save")
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the training command, unchanged")
+
+
 def _placing_options(parser: Any) -> None:
     add = parser.add_argument_group("queue and schedule").add_argument
     add("--gpus", type=int, metavar="N", help="wait for N free devices; with --slurm, N on each node")
@@ -106,6 +123,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--foreground", action="store_true", help="use no daemon; SIGTERM or Ctrl-C then ends the job")
     _job_options(run)
     _job_options(_command(top, "submit", "submit.submit", "submit a job and print its id"))
+    _check_options(top)
     statuses = "Exits 0 (succeeded), 1 (failed or cancelled) or 124 (still going)."
     wait = _command(top, "wait", "jobs.wait", "wait for a job to end", statuses, job=True)
     wait.add_argument("--timeout", metavar="TIME", help="stop waiting after this long: 90, 10m, 2h")

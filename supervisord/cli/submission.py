@@ -7,7 +7,7 @@ import resource
 import uuid
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...exporters.protocol.layout import MARKER, NODE_VARIABLE
+from ...exporters.protocol.layout import MARKER, NODE_VARIABLE, TRIAL_VARIABLE
 from ..executors.slurm import sbatch
 from ..model.errors import UserError
 from ..model.job import JobSpec, Shell
@@ -47,8 +47,10 @@ def prepare(options: dict[str, Any], terminal: list[int] | None = None) -> Submi
         )
     env = {**os.environ, "PWD": job.cwd, **variables}
     if env.pop(MARKER, None):  # submitted from inside another job, whose probe is not this one's
+        from ..runner.pythonpath_guard import without_it
+
         env["PYTHONPATH"] = env.get("PYTHONPATH", "").partition("/runtime/site")[2].lstrip(":")
-        env.pop(NODE_VARIABLE, None)
+        env = {name: value for name, value in without_it(env).items() if name not in (NODE_VARIABLE, TRIAL_VARIABLE)}
     if not job.hosts:  # there, each host is asked
         _check(job, env)
     umask = os.umask(0o077)

@@ -10,7 +10,7 @@ from ...exporters.protocol.records import RankExit
 from ..model.attempt import Ending
 from ..model.cause import Cause, Confidence
 from ..model.run import Run, RunState
-from ..model.verdict import Diagnosis, Facts, Source, quote
+from ..model.verdict import Diagnosis, Evidence, Facts, Source, quote
 from ..observe import divergence
 from ..observe.observation import Observation
 from ..text.language import Text
@@ -59,6 +59,8 @@ def _of_nodes(logs: Sequence[Source], ending: Ending, seen: Observation, extra: 
         found = _without_status(seen)
     if code == 0 and len(runs := seen.runs.all()) > 1 and (among := _among_several(found, runs, logs, seen)):
         return among
+    if code == 0 and found.category == Cause.SUCCESS and not divergence.at_exit(seen, failed=False):
+        found = _behind_a_shell(logs, seen) or found
     is_meant = found.category == Cause.TERMINATED and found.rank is None  # someone saw it diverge, perhaps
     if not is_meant and (diverged := divergence.at_exit(seen, failed=found.category != Cause.SUCCESS)):
         has_nan = diverged.bad_step is not None
@@ -73,11 +75,25 @@ def _of_nodes(logs: Sequence[Source], ending: Ending, seen: Observation, extra: 
     return _with_oom_killer(found, ending, seen) if found.category == Cause.KILLED else found
 
 
+def _said_by_shell(logs: Sequence[Source]) -> Evidence | None:
+    said = (quote(log.name, number, line) for log in logs for number, line in log.lines if _SHELL_SAYS.search(line))
+    return next(said, None)
+
+
+def _behind_a_shell(logs: Sequence[Source], seen: Observation) -> Diagnosis | None:
+    """`| tee` hides that a rank was killed, and the shell says nothing. Any other end leaves a record."""
+    gone = [rank for rank in seen.stepping if rank.hello.is_child_of_shell and not rank.exit and not seen.faults]
+    silent = quote("probe", None, "it left no record of an exit") if seen.command.has_pipe else None
+    if not (gone and (evidence := _said_by_shell(logs) or silent)):
+        return None
+    summary = say.KILLED_BEHIND_A_SHELL(last_step=gone[0].last.step)
+    return plain(Cause.KILLED, Confidence.MEDIUM, summary, evidence=(evidence,))
+
+
 def _among_several(found: Diagnosis, runs: list[Run], logs: Sequence[Source], seen: Observation) -> Diagnosis | None:
     """A command that ended well may have gone on past a run that was killed, or past a trial that diverged."""
     silent = [run for run in runs if run.state == RunState.UNFINISHED and not run.has_diverged]
-    said = (quote(log.name, number, line) for log in logs for number, line in log.lines if _SHELL_SAYS.search(line))
-    if silent and (evidence := next(said, None)):
+    if silent and (evidence := _said_by_shell(logs)):
         summary = say.RUN_KILLED(run=mask(silent[0].name), last_step=silent[0].last_step)
         return plain(Cause.KILLED, Confidence.MEDIUM, summary, evidence=(evidence,), facts=Facts(run=silent[0].id))
     has_diverged = found.category == Cause.DIVERGENCE or divergence.at_exit(

@@ -4,9 +4,22 @@ import dataclasses
 
 from ...exporters.protocol.runs import Proof
 from ..model.cause import Cause, Confidence
-from ..model.verdict import Diagnosis
+from ..model.plan import ResumeMethod
+from ..model.verdict import Diagnosis, Facts
+from ..text.language import Text, join
 from ..text.sentences import failed_resume as say
+from ..text.sentences import resume_method as say_method
 from .explanations import plain
+
+_OF_THE_SCRIPT = (
+    Cause.USER_ERROR,
+    Cause.LAUNCH_CONFIG,
+    Cause.DATA_ERROR,
+    Cause.ENVIRONMENT,
+    Cause.CHECKPOINT_CORRUPT,
+    Cause.COLLECTIVE_MISMATCH,
+    Cause.UNKNOWN,
+)
 
 
 def of_refusal(proof: Proof, path: str) -> Diagnosis:
@@ -24,6 +37,23 @@ def of_refusal(proof: Proof, path: str) -> Diagnosis:
         advice = say.GIVE_RESUME_ARGUMENTS
         return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice,))
     return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice, say.THEN_RESTART))
+
+
+def is_wrong_guess(found: Diagnosis, method: ResumeMethod, proof: Proof | None) -> bool:
+    """The script itself ended the attempt, or had to be stopped, before the guess had worked."""
+    if not method.is_guess or (proof and not proof.is_refusal):
+        return False
+    return (
+        bool(proof) or found.category in _OF_THE_SCRIPT or (found.category == Cause.SUCCESS and method.has_steps_left)
+    )
+
+
+def of_wrong_guess(found: Diagnosis, how: Text, path: str) -> Diagnosis:
+    is_telling = found.category != Cause.SUCCESS and found.summary != say.NOT_RESUMED(path=path)
+    summary = join([say_method.WRONG_GUESS(how=how, path=path), found.summary if is_telling else Text()])
+    advice = found.advice if found.category == Cause.LAUNCH_CONFIG else (say.GIVE_RESUME_ARGUMENTS,)
+    evidence, facts = found.evidence, Facts(wrong_guess=True)
+    return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=advice, evidence=evidence, facts=facts)
 
 
 def of_failed_load(found: Diagnosis, error: str, path: str) -> Diagnosis:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...exporters.protocol.journal import Exit
-from ...exporters.protocol.records import Adjustment
+from ...exporters.protocol.records import Adjustment, Obstacle, OptimizerStep, StateNoted
 from ...exporters.protocol.runs import Proof
 from .cause import Cause
 from .checkpoint import Checkpoint
 from .plan import Plan
 from .run import Run
+from .script import Script
 from .verdict import Facts
 
 
@@ -93,6 +94,7 @@ class RankSummary(NamedTuple):
     grad_norm: float | None
     learning_rate: float | None
     step_seconds: float | None
+    optimizers: tuple[OptimizerStep, ...] = ()  # where each has a loss of its own
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,11 @@ class Outcome:
     runs: list[Run] = field(default_factory=list)
     written: list[str] = field(default_factory=list)  # files of any kind, as far as the probe saw
     kept: dict[str, str] = field(default_factory=dict)  # a file that it replaced -> where the old content is
+    scripts: dict[str, Script] = field(default_factory=dict)  # by program
+    obstacle: Obstacle | None = None  # that kept the probe out
+    # Of a trial
+    notes: list[StateNoted] = field(default_factory=list)
+    refused: str | None = None  # an older checkpoint that it was about to change
 
     @property
     def is_failure(self) -> bool:

@@ -37,6 +37,7 @@ class JobSpec:
     script: str | None = None  # the user's own batch script, whose #SBATCH lines apply
     hosts: list[str] = field(default_factory=list)
     policy: Policy = field(default_factory=dict)
+    trial: bool = False  # of `trainmedic check`
     knobs: dict[str, str] = field(default_factory=dict)
 
     @property

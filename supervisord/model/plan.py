@@ -30,6 +30,19 @@ class RunPlan:
 
 
 @dataclass(frozen=True)
+class ResumeMethod:
+    """A way to resume that we have worked out from the script."""
+
+    name: str  # as a user would write it. Empty: the command as it is.
+    is_guess: bool  # it has not worked yet
+    names_checkpoint: bool = False
+    may_fine_tune: bool = False
+    has_steps_left: bool = False  # an earlier attempt got beyond the checkpoint
+    edits: dict[str, dict[str, str | int]] = field(default_factory=dict)  # file as named -> key -> value
+    in_front: bool = False  # of the script's other arguments
+
+
+@dataclass(frozen=True)
 class Plan(RunPlan):
     """What it has of a RunPlan is for the run that failed."""
 
@@ -49,6 +62,7 @@ class Plan(RunPlan):
     checkpoint: Checkpoint | None = None
     resume_arguments: list[str] = field(default_factory=list)
     resume_in_framework: bool = False
+    method: ResumeMethod | None = None
     set_aside: list[str] = field(default_factory=list)
     needs_space: dict[str, int] = field(default_factory=dict)  # folder -> bytes
     by_hand: bool = False
@@ -57,7 +71,16 @@ class Plan(RunPlan):
     @property
     def tells_script(self) -> bool:
         """Which checkpoint to load. Otherwise the script finds its own, or there is none."""
-        return bool(self.resume_arguments or self.resume_in_framework)
+        return self.method.names_checkpoint if self.method else bool(self.resume_arguments or self.resume_in_framework)
+
+    @property
+    def is_guess(self) -> bool:
+        return bool(self.method and self.method.is_guess)
+
+    def edits_of(self, run: RunPlan) -> dict[str, dict[str, str | float]]:
+        """The configuration files that this plan, or one of its other runs, gets as edited copies."""
+        own = self.method.edits if self.method and run is self else {}
+        return {name: {**run.config_edits.get(name, {}), **own.get(name, {})} for name in {**run.config_edits, **own}}
 
     def carried_over(self) -> "Plan":
         return dataclasses.replace(
@@ -65,6 +88,7 @@ class Plan(RunPlan):
             checkpoint=None,
             resume_arguments=[],
             resume_in_framework=False,
+            method=None,
             set_aside=[],
             needs_space={},
             by_hand=False,
@@ -99,11 +123,13 @@ def render(command: Sequence[str], plan: Plan, copies: Copies) -> tuple[list[str
     for each in (plan, *plan.other_runs):
         arguments = [*each.script_arguments, *(plan.resume_arguments if each is plan else ())]
         script, replace = os.path.basename(each.script or ""), copies.get(each.run, {})
+        in_front = bool(each is plan and plan.method and plan.method.in_front)
         position = 0 if not script else None if is_wrapped else position_of(words, [script])
         if position is not None:
-            words[position + 1 :] = merge(substitute(words[position + 1 :], replace), arguments)
+            words[position + 1 :] = merge(substitute(words[position + 1 :], replace), arguments, in_front)
         elif arguments or replace:
-            edits.setdefault(script, []).append(ArgumentEdit(each.run and program_of(each.run), arguments, replace))
+            edit = ArgumentEdit(each.run and program_of(each.run), arguments, replace, in_front)
+            edits.setdefault(script, []).append(edit)
     if plan.launcher_arguments:
         position = position_of(words, TORCH_LAUNCHERS)
         if position is None:

@@ -5,10 +5,18 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...exporters.protocol.runs import Fingerprint, Proof, Worse, position_of, program_of
 
 Point = tuple[int, float | None, float | None]  # step, loss, gradient norm
+
+
+class Sample(NamedTuple):
+    step: int
+    loss: float | None
+    grad_norm: float | None
+    lr: float | None = None
 
 
 class RunState(enum.StrEnum):
@@ -33,6 +41,7 @@ class Run:
     lr: float | None = None  # that its optimizer was built with
     origin: Fingerprint | None = None  # its weights before this attempt's first step
     place: str = ""
+    is_manual: bool = False  # it updates its weights without an optimizer
     first_step: int | None = None
     last_step: int | None = None
     seconds: float = 0.0

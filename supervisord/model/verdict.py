@@ -44,6 +44,7 @@ class Facts:
     run: str | None = None  # that failed, where it is not the newest
     status_lost: bool = False
     aborted_at_exit: bool = False  # of a success
+    wrong_guess: bool = False  # at how the script resumes
     memory: MemoryPressure | None = None
     # Of a divergence
     bad_step: int | None = None  # the first that was not finite

@@ -56,8 +56,8 @@ def _number(text: object) -> float | None:
         return None
 
 
-def scalars(text: str) -> Iterator[tuple[str, yaml.ScalarNode]]:
-    """Each unquoted value of a YAML or JSON document, by its dotted key."""
+def scalars(text: str, with_quoted: bool = False) -> Iterator[tuple[str, yaml.ScalarNode]]:
+    """Each value of a YAML or JSON document, by its dotted key."""
     try:
         waiting = [("", yaml.compose(text.replace("\t", " "), yaml.SafeLoader))]
     except (yaml.YAMLError, RecursionError):
@@ -68,7 +68,7 @@ def scalars(text: str) -> Iterator[tuple[str, yaml.ScalarNode]]:
         if isinstance(node, yaml.MappingNode) and id(node) not in visited:
             visited.add(id(node))
             waiting += [(f"{name}.{key.value}".lstrip("."), value) for key, value in node.value]
-        elif isinstance(node, yaml.ScalarNode) and not node.style:
+        elif isinstance(node, yaml.ScalarNode) and (not node.style or (with_quoted and node.style in "'\"")):
             yield name, node
 
 

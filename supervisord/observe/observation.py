@@ -21,8 +21,10 @@ from ...exporters.protocol.records import (
     Joining,
     LoaderBuilt,
     Member,
+    Obstacle,
     OptimizerBuilt,
     ProbeFault,
+    ProbeMissing,
     ProcessStats,
     RankDevice,
     RankExit,
@@ -37,18 +39,23 @@ from ...exporters.protocol.records import (
     RunSeen,
     Saved,
     Saving,
+    ScriptSeen,
+    StateNoted,
     Step,
+    TrialEnded,
 )
-from ..model.run import Point
+from ..model.run import Point, Sample
 from .network import Network
 from .progress_lines import ProgressLines
 from .rank import Rank
 from .runs import Curve, RunLog
+from .scripts import ScriptLog
 from .series import Forecast, ResourceTrend
 from .shell_scripts import Command
 
 _MOST_FILE_RECORDS = 20_000
 _MOST_HEARTBEATS = 50_000
+_NOTED_RANKS, _NOTES = 64, 16
 MOST_RANKS = 65_536
 _BAR = re.compile(r"\| +(\d{1,12})/(\d{1,12}) \[")
 
@@ -73,6 +80,7 @@ class Observation:
     def __init__(self, command: Command | None = None) -> None:
         self.command = command or Command()
         self.runs = RunLog(self.command)
+        self.scripts = ScriptLog()
         self.ranks: dict[int, Rank] = {}
         self.files: collections.deque[FileRecord] = collections.deque(maxlen=_MOST_FILE_RECORDS)
         self.faults: dict[str, str] = {}
@@ -92,6 +100,9 @@ class Observation:
         self.replicated_over: set[int] = set()  # the sizes of DDP's groups
         self.network = Network()
         self.shortages: dict[Resource, Shortage] = {}
+        self.obstacle: Obstacle | None = None
+        self.trial_end: TrialEnded | None = None
+        self.notes: dict[int, list[StateNoted]] = {}  # of a trial, by rank: the first few and the newest
         self._trends: dict[tuple[Resource, object], tuple[ProcessKey, ResourceTrend]] = {}
         self._joined: set[Member] = set()
         self._greeted: dict[ProcessKey, int] = {}  # -> rank
@@ -114,6 +125,10 @@ class Observation:
     @property
     def have_all_ended_well(self) -> bool:
         return sum(1 for rank in self.ranks.values() if rank.exit and not rank.exit.code) == self.world_size > 0
+
+    @property
+    def has_heard_probe(self) -> bool:
+        return bool(self.heartbeats) or any(rank.pid for rank in list(self.ranks.values()))
 
     def is_current(self, run: str | None) -> bool:
         """Whether the ranks' newest steps are that run's."""
@@ -142,6 +157,16 @@ class Observation:
                 self.saves += 1
             case RunSeen() | RunEnded() | RunResumed() | ResumeChecked() | FileWritten():
                 self.runs.add(record)
+            case ScriptSeen():
+                self.scripts.add(record)
+            case ProbeMissing():
+                self.obstacle = record.obstacle
+            case TrialEnded():
+                self.trial_end = self.trial_end if self.trial_end and self.trial_end.refused else record
+            case StateNoted() if (record.rank or 0) < _NOTED_RANKS:
+                notes = self.notes.setdefault(record.rank or 0, [])
+                notes.append(record)
+                del notes[_NOTES:-_NOTES]
             case Joining() if record.what not in self._joined:
                 self.joining.setdefault(record.what, {})[record.host, record.pid] = record
             case Joined():
@@ -261,12 +286,14 @@ class Observation:
         if rank.number == 0 and rank.last.run is None:
             self._curve.add(rank.last)
 
-    def curves(self) -> dict[str | None, list[Point]]:
-        """Rank 0's history, by run."""
-        return self.runs.curves() or {None: self._curve.points()}
+    def curves(self) -> dict[tuple[str | None, int], list[Sample]]:
+        """The history of the first few ranks, by run and rank."""
+        return self.runs.curves() or {(None, 0): self._curve.points()}
 
     def curve(self) -> list[Point]:
-        return list(self.curves().values())[-1]
+        """Rank 0's, of the newest run."""
+        own = [samples for (_, rank), samples in self.curves().items() if rank == 0]
+        return [sample[:3] for samples in own[-1:] for sample in samples]
 
     def _add_shard(self, rank: Rank, shard: float) -> None:
         """Sharded ranks each know a part of the norm. It exists once all of them have reported that step."""

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
-from ...exporters.protocol.records import Epoch, Hello, RankDevice, RankExit, Step
+from ...exporters.protocol.records import Epoch, Hello, OptimizerStep, RankDevice, RankExit, Step
 from .series import Climb, Peak, Samples, Times
+
+_MOST_OPTIMIZERS = 16
 
 
 @dataclass
@@ -22,6 +24,7 @@ class Rank:
     first: Step = field(default_factory=Step)
     last: Step = field(default_factory=Step)
     newest: Step = field(default_factory=Step)  # of each number, as some come only on sampled steps
+    optimizers: dict[str, OptimizerStep] = field(default_factory=dict)  # as `newest`, by name
     last_calm: Step | None = None
     last_finite: Step | None = None
     first_bad_loss: Step | None = None
@@ -77,6 +80,12 @@ class Rank:
             newest.lr = record.lr
         if record.loss_scale is not None:
             newest.loss_scale = record.loss_scale
+        for own in record.optimizers or ():
+            known = self.optimizers.get(own.name, own)
+            if own.name in self.optimizers or len(self.optimizers) < _MOST_OPTIMIZERS:
+                self.optimizers[own.name] = own._replace(
+                    grad_norm=known.grad_norm if own.grad_norm is None else own.grad_norm
+                )
         if record.layers is not None:
             newest.layers = record.layers
         if record.allocated is not None:

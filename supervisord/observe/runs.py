@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from ...exporters.protocol.records import FileWritten, ResumeChecked, RunEnded, RunResumed, RunSeen, Step
 from ...exporters.protocol.runs import Proof, position_of, program_of
-from ..model.run import Point, Run, RunState
+from ..model.run import Run, RunState, Sample
 from .shell_scripts import Command
 
 MOST_RUNS, _MOST_CURVES, _MOST_FILES = 200, 24, 20_000
+CURVED_RANKS = 8
 _POISONED_STEPS = 5  # in a row whose non-finite gradients reached the weights
 _BAD_STEPS = 50  # in a row with a non-finite loss or norm, even if each was skipped
 _BLOWN_STEPS = 20
@@ -26,18 +27,19 @@ def has_diverged(last: Step, was_finite: bool, is_from_probe: bool = True) -> bo
 class Curve:
     """The newest steps, and the rest evenly thinned. It ends a few steps into a run of NaNs."""
 
-    def __init__(self) -> None:
-        self._points: list[Point] = []
+    def __init__(self, most: int = 900) -> None:
+        self._points: list[Sample] = []
+        self._most, self._newest = most, most * 2 // 9
 
     def add(self, record: Step) -> None:
         if record.step is not None and record.bad < 5:
-            if len(self._points) >= 900:
-                older = sorted(self._points[:-200], key=lambda point: -point[0])
-                stride = 1 << ((older[0][0] - older[-1][0]) // 500).bit_length()
-                self._points[:-200] = reversed({point[0] // stride: point for point in older}.values())
-            self._points.append((record.step, record.loss, record.grad_norm))
+            if len(self._points) >= self._most:
+                older = sorted(self._points[: -self._newest], key=lambda point: -point[0])
+                stride = 1 << ((older[0][0] - older[-1][0]) // (self._most * 5 // 9)).bit_length()
+                self._points[: -self._newest] = reversed({point[0] // stride: point for point in older}.values())
+            self._points.append(Sample(record.step, record.loss, record.grad_norm, record.lr))
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[Sample]:
         return sorted(self._points, key=lambda point: point[0])
 
 
@@ -48,7 +50,7 @@ class _Entry:
     state: RunState = RunState.PREPARED
     first: Step | None = None
     last: Step = field(default_factory=Step)  # empty until the first
-    curve: Curve | None = field(default_factory=Curve)
+    curves: dict[int, Curve] | None = field(default_factory=dict)  # by rank
 
 
 class RunLog:
@@ -86,7 +88,7 @@ class RunLog:
             entry.seen = entry.seen if entry.seen.has_stepped else dataclasses.replace(seen, origin=None)
             entry.state = RunState.UNFINISHED
         for older in list(self._entries.values())[-_MOST_CURVES - 1 : -_MOST_CURVES]:
-            older.curve = None
+            older.curves = None
         if len(self._entries) > MOST_RUNS:
             del self._entries[next(iter(self._entries))]
 
@@ -106,11 +108,12 @@ class RunLog:
             entry.first = entry.first or record
             if record.time >= entry.last.time:
                 entry.last = record
-            if record.rank == 0 and entry.curve:
-                entry.curve.add(record)
+            if (rank := record.rank or 0) < CURVED_RANKS and entry.curves is not None:
+                (entry.curves.get(rank) or entry.curves.setdefault(rank, Curve(270 if rank else 900))).add(record)
 
-    def curves(self) -> dict[str | None, list[Point]]:
-        return {run: entry.curve.points() for run, entry in list(self._entries.items()) if entry.curve and entry.first}
+    def curves(self) -> dict[tuple[str | None, int], list[Sample]]:
+        by_run = ((run, sorted((entry.curves or {}).items())) for run, entry in list(self._entries.items()))
+        return {(run, rank): curve.points() for run, curves in by_run for rank, curve in curves}
 
     def last_step_of(self, run: str) -> Step:
         return entry.last if (entry := self._entries.get(run)) else Step()
@@ -151,6 +154,7 @@ class RunLog:
             lr=seen.lr,
             origin=seen.origin,
             place=seen.place,
+            is_manual=seen.is_manual,
             first_step=first.step,
             last_step=last.step,
             seconds=last.time - first.time,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...exporters.protocol.checkpoints import FileKind
 from ...exporters.protocol.records import FileRecord, Removed, Renamed, Saved, Saving
 from ...exporters.protocol.runs import Save
-from ..model.checkpoint import KINDS, Checkpoint, CheckpointHealth, File, FileRole, is_under
+from ..model.checkpoint import KINDS, Checkpoint, CheckpointHealth, File, FileRole, is_under, of_best_kind
 
 
 class _SavedFile(NamedTuple):
@@ -82,7 +82,8 @@ def build(records: Iterable[FileRecord], attempt: int, last_step: int | None, pa
         if checkpoint := _one(files, attempt, pattern, folders):
             # Killed between two of its files: no step followed, and it has fewer than any before it.
             is_last = index == len(by_step) and step >= (last_step or 0) and not checkpoint.framework
-            counts = [_count(c) for c in found if c.kind == FileKind.RESUMABLE and c.run == run] if is_last else []
+            earlier = of_best_kind([c for c in found if c.run == run and c.is_own]) if is_last else []
+            counts = [_count(c) for c in earlier if c.kind in (FileKind.RESUMABLE, checkpoint.kind)]
             cut_short = _count(checkpoint) < min(counts, default=0)
             found.append(dataclasses.replace(checkpoint, health=CheckpointHealth.PARTIAL) if cut_short else checkpoint)
     return sorted(found, key=lambda checkpoint: checkpoint.time)

@@ -14,6 +14,7 @@ _OF_ONE_RANK = re.compile(
     r"PORT|ADDR|RANK|PATH|HOST|NODE|TMP|VISIBLE|THREADS|JOB_?ID|RUN_?ID|WORLD|^(?:SLURM|TORCH|OMPI)"
 )
 _LAUNCHER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
+_CONTAINER = re.compile(r"\b(?:singularity|apptainer|enroot|chroot)\s|--container-image")
 _RATE = r"(?:lr|learning[-_]rate|rate)"
 
 
@@ -31,9 +32,14 @@ class Command:
             for name, text in scripts.items()
             if name.endswith(".py") and re.search(r"subprocess|os\.system", text)
         }
+        self.has_pipe = bool(re.search(r"(?<!\|)\|(?!\|)", self._shell))
         starter = os.path.basename(words[0]) if words else ""
         # Nothing follows the training: no shell and no driver stands around it.
         self.is_one_program = bool(_LAUNCHER.fullmatch(starter)) and not (self._drivers or started)
+        # In a container, the loader might not find the library that guards against that, and would complain.
+        self.may_replace_pythonpath = not _CONTAINER.search(self._shell) and (
+            not self.is_one_program or any("PYTHONPATH" in text for text in scripts.values())
+        )
 
     def repeats(self, script: str) -> bool:
         name = os.path.basename(script)

@@ -36,6 +36,9 @@ def outcome(seen: Observation, seconds: float, devices: Mapping[int, str], hosts
         world_size=seen.world_size,
         devices=dict(devices),
         hosts=hosts,
+        obstacle=None if seen.has_heard_probe else seen.obstacle,
+        notes=[note for notes in seen.notes.values() for note in notes],
+        refused=seen.trial_end.refused if seen.trial_end else None,
         was_warm=bool(seen.ranks) and all(rank.hello.is_warm for rank in seen.ranks.values()),
     )
 
@@ -52,6 +55,7 @@ def ranks(seen: Observation, devices: Mapping[int, str]) -> list[RankSummary]:
             rank.newest.grad_norm,
             rank.newest.lr,
             rank.newest.seconds,
+            tuple(rank.optimizers.values()),
         )
         for number, rank in sorted(seen.ranks.items())
     ]

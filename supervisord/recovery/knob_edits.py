@@ -1,6 +1,7 @@
 """Giving a setting a new value, in the place where the user keeps it."""
 
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 
 from ...exporters.protocol import arguments
@@ -24,11 +25,16 @@ def set_value(plan: Plan, knobs: Sequence[Knob], value: float) -> Plan:
     return plan
 
 
-def edit_document(text: str, values: Mapping[str, float]) -> str:
+def edit_document(text: str, values: Mapping[str, str | float]) -> str:
     """The document with new values, and everything else, comments included, as it was."""
     spans = {
-        (n.end_mark.index - len(n.value), n.end_mark.index): values[key] for key, n in scalars(text) if key in values
+        (node.start_mark.index if node.style else node.end_mark.index - len(node.value), node.end_mark.index): values[
+            key
+        ]
+        for key, node in scalars(text, with_quoted=True)
+        if key in values
     }
     for (start, end), value in sorted(spans.items(), reverse=True):
-        text = f"{text[:start]}{value}{text[end:]}"
+        written = json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else value
+        text = f"{text[:start]}{' ' * (start == end)}{written}{text[end:]}"
     return text

@@ -15,7 +15,8 @@ from ..text.formats import printable
 from ..text.language import Text, join
 from ..text.masking import mask
 from ..text.sentences import recovery as say
-from . import isolation, lineage, remedies, resume
+from ..text.sentences import resume_method as say_method
+from . import isolation, lineage, remedies, resume, resume_method
 from .remedies import Remedy
 from .rules import STOPS
 from .situation import CannotError, Situation
@@ -30,9 +31,9 @@ def decide(situation: Situation) -> Decision:
         return Decision(Action.STOP, say.FINISHED)
     if outcome.facts.status_lost:
         return Decision(Action.STOP, say.MAY_HAVE_FINISHED)
-    if rule.action == Action.STOP:
+    if rule.action == Action.STOP and not outcome.facts.wrong_guess:
         return Decision(Action.STOP, _why_not(category))
-    if situation.spec.alert_only:
+    if situation.spec.alert_only and not outcome.facts.wrong_guess:  # which followed a restart by hand
         return Decision(Action.STOP, say.ALERT_ONLY)
     try:
         return _restart(situation, category)
@@ -64,6 +65,8 @@ def _next_plan(situation: Situation) -> Plan:
 
 def _restart(situation: Situation, category: Cause) -> Decision:
     attempts, spec, rule = situation.attempts, situation.spec, situation.rule
+    if situation.last.outcome.facts.wrong_guess:  # the next one, from the same checkpoint
+        return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
     if _ran_out_of_time(situation.last):
         return _after_time_limit(situation)
     if restarts_spent(attempts) >= spec.max_restarts:
@@ -116,7 +119,9 @@ def _decision(situation: Situation, remedy: Remedy, delay: float) -> Decision:
     when = say.AFTER_DELAY(delay=delay) if delay else Text()
     words = remedy.words or say.SAME_SETTINGS
     reason = say.RESTARTING(when=when, start=start, words=words)
-    return Decision(Action.RESTART, join([reason, _of_other_runs(situation)]), remedy.plan, remedy.changes, delay)
+    method = remedy.plan.method
+    how = say_method.TRYING(how=resume_method.in_words(method.name)) if method and method.is_guess else Text()
+    return Decision(Action.RESTART, join([reason, how, _of_other_runs(situation)]), remedy.plan, remedy.changes, delay)
 
 
 def _of_other_runs(situation: Situation) -> Text:
@@ -146,7 +151,8 @@ def restarts_spent(attempts: Sequence[PastAttempt]) -> int:
     spent = 0
     for index, past in enumerate(attempts):
         refills = past.outcome.category != Cause.DIVERGENCE and _saved_new_work(attempts, index)
-        spent = 0 if refills or past.plan.by_hand or not index else spent + (not _ran_out_of_time(attempts[index - 1]))
+        is_free = _ran_out_of_time(attempts[index - 1]) or attempts[index - 1].outcome.facts.wrong_guess
+        spent = 0 if refills or past.plan.by_hand or not index else spent + (not is_free)
     return spent
 
 

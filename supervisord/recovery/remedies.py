@@ -14,7 +14,7 @@ from ..model.verdict import MemoryPressure
 from ..observe import knobs
 from ..text.language import Text, join
 from ..text.sentences import recovery as say
-from . import knob_edits
+from . import knob_edits, lineage
 from .situation import CannotError, Situation
 
 _STRANGER_SECONDS = 60.0
@@ -39,14 +39,17 @@ def _round(number: float) -> float:
 
 def scale_rate(situation: Situation, plan: Plan, factor: float) -> Remedy:
     outcome, label = situation.last.outcome, say.LEARNING_RATE
-    if any(past.outcome.has_probe for past in situation.attempts) or plan.by_hand:
+    is_manual = bool((run := lineage.failed(situation.attempts)) and run.is_manual)
+    if not is_manual and (any(past.outcome.has_probe for past in situation.attempts) or plan.by_hand):
         scale, rate = plan.lr_scale * factor, outcome.learning_rate
         if not rate:
             label, rate = say.RATE_FACTOR, plan.lr_scale
         change = Change("learning_rate", _round(rate), _round(rate * factor))
         return _changed(replace(plan, lr_scale=scale), (change, label))
     found = knobs.find(situation.knobs, knobs.LEARNING_RATE, situation.spec.knobs.get("lr"))
-    if plan.checkpoint or not found or not reaches_script(situation.spec.command, plan.script):
+    if is_manual and not found:
+        raise CannotError(say.RATE_OF_MANUAL_UPDATES)
+    if (plan.checkpoint and not is_manual) or not found or not reaches_script(situation.spec.command, plan.script):
         raise CannotError(say.RATE_NEEDS_PROBE)
     lower = _round(found[0].value * factor)
     return _changed(knob_edits.set_value(plan, found, lower), (Change("learning_rate", found[0].value, lower), label))

@@ -16,7 +16,8 @@ from ..model.plan import Plan, reaches_script
 from ..model.run import RunState
 from ..text.language import Text
 from ..text.sentences import recovery as say
-from . import lineage
+from ..text.sentences import resume_method as say_method
+from . import lineage, resume_method
 from .situation import CannotError, Situation
 
 _MOST_SAVES = 32
@@ -54,6 +55,8 @@ def _candidates(situation: Situation) -> list[Checkpoint]:
 
 def choose(situation: Situation) -> Checkpoint | None:
     candidates = _candidates(situation)
+    if situation.last.outcome.facts.wrong_guess and situation.last.plan.checkpoint in candidates:
+        return situation.last.plan.checkpoint
     if _goes_back(situation):
         candidates = [checkpoint for checkpoint in candidates if checkpoint.health == CheckpointHealth.HEALTHY]
         # Twice from one checkpoint with no calm stretch to show for it: the trouble is older than it.
@@ -63,13 +66,18 @@ def choose(situation: Situation) -> Checkpoint | None:
     return candidates[-1] if candidates else None
 
 
-def check_possible(situation: Situation) -> None:
+def check_possible(situation: Situation, by_hand: bool) -> None:
     """A restart must not destroy work: starting over would overwrite what the job has saved."""
     spec, written = situation.spec, _written(situation)
     example = next((c.path for c in reversed(written)), None) or next(iter(situation.unseen), None)
     if example is None or spec.resumes_itself or (not spec.resume_with and any(c.framework for c in written)):
         return
     if not spec.resume_with:
+        newest = choose(situation) or next(reversed(of_best_kind(written)), None)
+        if newest and resume_method.candidates(situation.attempts, newest, by_hand):
+            return
+        if tried := resume_method.failed_names(situation.attempts):
+            raise CannotError(say_method.ALL_TRIED(tried=resume_method.all_in_words(tried)))
         raise CannotError(say.NO_WAY_TO_RESUME(example=example))
     if not written and "{" in spec.resume_with:
         raise CannotError(say.UNSEEN_SAVE(example=example))
@@ -82,7 +90,7 @@ def not_visible(path: str, hosts: Sequence[str]) -> Text:
 
 
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
-    check_possible(situation)
+    check_possible(situation, plan.by_hand)
     spec, chosen, line = situation.spec, choose(situation), _line(situation)
     for path, hosts in situation.hosts_without.items():
         if chosen is None or chosen.path == path:
@@ -103,8 +111,12 @@ def plan_resume(situation: Situation, plan: Plan) -> Plan:
         return replace(plan, resume_arguments=_arguments(spec.resume_with, None) if situation.unseen else [])
     if chosen.kind == FileKind.INHERITED:  # back in its place, the user's own command finds it
         return plan
-    in_framework = bool(chosen.framework) and not spec.resume_with and not spec.resumes_itself
-    return replace(plan, resume_arguments=_arguments(spec.resume_with, chosen), resume_in_framework=in_framework)
+    if spec.resume_with or spec.resumes_itself:
+        return replace(plan, resume_arguments=_arguments(spec.resume_with, chosen))
+    found = [] if chosen.framework else resume_method.candidates(situation.attempts, chosen, plan.by_hand)
+    if found:
+        return resume_method.apply(found[0], situation.attempts, plan)
+    return replace(plan, resume_in_framework=bool(chosen.framework))
 
 
 def paths_of(checkpoints: list[Checkpoint], keeping: Checkpoint | None, line: Sequence[Checkpoint]) -> list[str]:
@@ -161,6 +173,9 @@ def order_for(plan: Plan, attempts: Sequence[PastAttempt]) -> ResumeOrder | None
         run.origin if run else None,
         run.place if run else "",
         any(each.is_trial for past in attempts for each in past.outcome.runs if each.id == plan.run),
+        plan.is_guess,
+        bool(plan.method and plan.method.is_guess and plan.method.may_fine_tune and chosen.kind == FileKind.RESUMABLE),
+        bool(plan.method and plan.method.has_steps_left),
     )
 
 

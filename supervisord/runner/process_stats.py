@@ -7,11 +7,12 @@ import time
 from typing import Callable
 
 from ...exporters.protocol import wire
-from ...exporters.protocol.records import ProcessStats, ProcessUsage
-from . import processes
+from ...exporters.protocol.records import ProbeMissing, ProcessStats, ProcessUsage
+from . import probe_obstacles, processes
 from .processes import Process
 
 SECONDS = 2.0
+_MOST_EXAMINED = 16  # processes at one look, the newest first
 
 
 def report_for_ever(
@@ -19,6 +20,7 @@ def report_for_ever(
 ) -> None:
     """On a thread: reading /proc can wait for as long as a process is stuck in the kernel."""
     strangers: set[int] = set()
+    obstacle = None
     while True:
         time.sleep(SECONDS)
         if time.monotonic() < last_step() + SECONDS:
@@ -32,4 +34,8 @@ def report_for_ever(
             for p in members
             if p.pid != os.getpid()
         }
+        if not (obstacle or last_step()):
+            newest = sorted(members, key=lambda process: -process.started)[:_MOST_EXAMINED]
+            if obstacle := next(filter(None, (probe_obstacles.of(process.pid) for process in newest)), None):
+                write(wire.to_line(ProbeMissing(obstacle).stamp(None, os.getpid(), time.time())))
         write(wire.to_line(ProcessStats(host, rows).stamp(None, os.getpid(), time.time())))

@@ -16,7 +16,7 @@ from typing import IO, Any
 from ...exporters.protocol import layout, wire
 from ...exporters.protocol.journal import JobStarted, JobStatus
 from ...exporters.protocol.orders import Launch, WarmRelease
-from . import processes
+from . import processes, pythonpath_guard
 from .pipes import Pipes
 from .processes import Process
 
@@ -34,8 +34,9 @@ def become_subreaper() -> None:
 class ProcessTree:
     """Started by this runner, or adopted from one that was killed."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, launch: Launch, folder: str) -> None:
+        self.launch, self._folder = launch, folder
+        self._added: dict[str, str] = {}  # to the environment
         self.root: Process | None = None
         self.root_ended = False
         self.exit_code: int | None = None  # negative for a signal; None if no runner saw it
@@ -49,10 +50,12 @@ class ProcessTree:
     def start(self, pipes: Pipes, waiting: bool = False) -> None:
         """With `waiting`, the command is a warm interpreter, which reads the real one from `release`."""
         output = pipes.open_terminal(*self.launch.terminal[:2]) if self.launch.terminal else pipes.job_output
+        if self.launch.guards_pythonpath:
+            self._added = pythonpath_guard.variables(self._folder, self.launch.env)
         become_subreaper()
         options: dict[str, Any] = {
             "cwd": self.launch.cwd,
-            "env": self.launch.env,
+            "env": {**self.launch.env, **self._added},
             "stdout": output,
             "stderr": output,
             "pass_fds": [pipes.job_probe],
@@ -79,7 +82,7 @@ class ProcessTree:
         stdin = self._child.stdin if self._child else None
         assert stdin
         with contextlib.suppress(BrokenPipeError), stdin as pipe:
-            pipe.write(wire.encode(WarmRelease(self.launch.command, self.launch.env)) + b"\n")
+            pipe.write(wire.encode(WarmRelease(self.launch.command, {**self.launch.env, **self._added})) + b"\n")
 
     def kill(self) -> None:
         self._kill_at = 0.0

@@ -21,7 +21,7 @@ def boot_id() -> str:
         return file.read().strip()
 
 
-def _read(pid: int, name: str) -> bytes:
+def read(pid: int, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read()
@@ -31,7 +31,7 @@ def _read(pid: int, name: str) -> bytes:
 
 def look_up(pid: int) -> Process | None:
     """The live process with this pid. A zombie is dead, unless some of its threads run on."""
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    fields = read(pid, "stat").rpartition(b")")[2].split()
     if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
         return None
     return Process(pid, int(fields[19]), int(fields[1]), int(fields[11]) + int(fields[12]), fields[0] in (b"T", b"t"))
@@ -58,7 +58,7 @@ def everyone() -> list[Process]:
 
 def bytes_moved(pid: int) -> int:
     """Read and written, by any means but a memory map or a socket's own calls."""
-    return sum(map(int, _read(pid, "io").split()[1:4:2]))
+    return sum(map(int, read(pid, "io").split()[1:4:2]))
 
 
 def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:
@@ -74,11 +74,11 @@ def descendants(roots: Iterable[int], among: list[Process]) -> list[Process]:
 
 
 def has_variable(pid: int, name: str, value: str) -> bool:
-    return f"{name}={value}".encode() in _read(pid, "environ").split(b"\0")
+    return f"{name}={value}".encode() in read(pid, "environ").split(b"\0")
 
 
 def has_loaded_torch(pid: int) -> bool:
-    return b"/libtorch" in _read(pid, "maps")
+    return b"/libtorch" in read(pid, "maps")
 
 
 def send(pid: int, started: int, number: int) -> None:

@@ -25,8 +25,8 @@ def wait_for_launch(folder: str, pipes: Pipes) -> tuple[ProcessTree | None, bool
     """The attempt's processes and whether it is warm, or None if the attempt is called off."""
     launch, standby = _read(folder, layout.LAUNCH), _read(folder, layout.STANDBY)
     if launch or not standby:
-        return (ProcessTree(launch) if launch else None), False
-    warm = ProcessTree(standby)
+        return (ProcessTree(launch, folder) if launch else None), False
+    warm = ProcessTree(standby, folder)
     warm.start(pipes, waiting=True)
     next_look = 0.0
     while not launch and os.path.exists(os.path.join(folder, layout.STANDBY)):
@@ -43,4 +43,4 @@ def wait_for_launch(folder: str, pipes: Pipes) -> tuple[ProcessTree | None, bool
         return warm, True
     warm.kill()
     pipes.discard_output()
-    return (ProcessTree(launch) if launch else None), False
+    return (ProcessTree(launch, folder) if launch else None), False

@@ -50,6 +50,7 @@ class JobFile(ResumeTable):
     sbatch: Texts | None = None
     script: str | None = None
     hosts: Texts | None = None
+    trial: bool | None = Field(default=None, description="`trainmedic check` sets it.")
     policy: PolicyTable = Field(default_factory=dict)
     knobs: KnobsTable | None = None
 

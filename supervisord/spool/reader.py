@@ -45,6 +45,8 @@ class Spool:
             tail = self._tails[name]
             while data := tail.read(self._names):
                 yield self._decode(name, data)
+                if tail.is_at_end:
+                    break
                 if name != layout.EVENTS and len(data) == READ_BYTES:
                     tail.catch_up(2 * READ_BYTES)  # each of these supersedes those before it
         for name in (name for name in self._names if name.startswith(layout.REMOTE_PREFIX)):

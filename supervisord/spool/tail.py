@@ -1,6 +1,8 @@
 """Reading one of a spool's streams as it grows."""
 
+import bisect
 import contextlib
+import operator
 import os
 from pathlib import Path
 
@@ -16,15 +18,21 @@ class Tail:
         self._folder, self._stream = str(folder), stream
         self.offset = 0
         self.skipped = 0  # bytes that were rotated away just before what `read` last returned
+        self.is_at_end = False  # when `read` last returned anything
+        self._names: list[str] = []
+        self._segments: list[tuple[int, str]] = []
 
     def read(self, names: list[str] | None = None) -> bytes:
         """`names` are the folder's files, where the caller has them."""
-        segments = layout.segments(self._folder, self._stream, names_in(self._folder) if names is None else names)
-        current = max((index for index, (start, _) in enumerate(segments) if start <= self.offset), default=0)
-        for start, path in segments[current:]:
+        names = names_in(self._folder) if names is None else names
+        if names != self._names:
+            self._names, self._segments = names, layout.segments(self._folder, self._stream, names)
+        current = max(bisect.bisect_right(self._segments, self.offset, key=operator.itemgetter(0)) - 1, 0)
+        for start, path in self._segments[current:]:
             if data := read_from(path, max(0, self.offset - start)):
                 self.skipped = max(0, start - self.offset)
                 self.offset += self.skipped + len(data)
+                self.is_at_end = len(data) < READ_BYTES and start == self._segments[-1][0]
                 return data
         return b""
 

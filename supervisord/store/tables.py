@@ -1,6 +1,7 @@
 """The tables. Times are seconds since the epoch. What people read is stored once per language."""
 
 import enum
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -15,6 +16,7 @@ from ..model.finding import FindingKind
 from ..model.job import JobSpec
 from ..model.lifecycle import JobState
 from ..model.plan import Plan
+from ..model.run import Sample
 from ..text.language import Text
 from .columns import JsonOf, NameOf
 
@@ -44,6 +46,12 @@ class CurvePoint(NamedTuple):
     loss: float | None
     grad_norm: float | None
     run: str | None = None
+    lr: float | None = None
+    rank: int = 0
+
+    @classmethod
+    def all_of(cls, curves: Mapping[tuple[str | None, int], Sequence[Sample]]) -> list["CurvePoint"]:
+        return [cls(*each[:3], run, each.lr, rank) for (run, rank), samples in curves.items() for each in samples]
 
 
 class Base(DeclarativeBase):

@@ -1,5 +1,6 @@
 """Durations, sizes and lists of numbers, as people read them."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,11 @@ def printable(text: str) -> str:
         c if c.isprintable() or c == "\N{ZERO WIDTH JOINER}" else " " if c.isspace() else "\N{REPLACEMENT CHARACTER}"
         for c in text
     )
+
+
+def with_job_id(text: str, job_id: int) -> str:
+    """So that the commands in a piece of advice can be pasted."""
+    return re.sub(r"(?<=trainmedic )(\w+) JOB\b", rf"\1 {job_id}", text)
 
 
 def duration(seconds: float) -> str:

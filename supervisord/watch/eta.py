@@ -1,11 +1,16 @@
 """How far a job has to go, where it shows."""
 
+import re
+
 from ...exporters.probe.process.options import EPOCHS, LENGTHS
+from ...exporters.protocol import arguments
+from ...exporters.protocol.runs import program_of
 from ..observe import knobs
 from ..observe.observation import Observation
 from ..observe.stall_clock import StallClock
 
 _STEPS = (*LENGTHS, "train_steps", "num_train_steps", "max_iter", "iters", "iterations", "num_iters", "max_update")
+_OF_SOMETHING_ELSE = re.compile(r"(?:model|sched|warm|diffusion|sampl|noise|log|save|checkpoint|profil)[^.]*\.")
 
 
 def of(seen: Observation, clock: StallClock) -> tuple[int | None, float | None]:
@@ -13,9 +18,13 @@ def of(seen: Observation, clock: StallClock) -> tuple[int | None, float | None]:
     step, rank = seen.step, next(iter(seen.stepping), None)
     if step is None or not rank:
         return None, None
+    given = {each.name for each in arguments.parse(rank.hello.arguments)}
+    known = seen.scripts.options(program_of(rank.last.run or ""))
+    options = [each for each in known if not _OF_SOMETHING_ELSE.search(each.name.lower())]
     words = [
-        *(f"{name}={value}" for name, value in rank.hello.options.items()),
         *rank.hello.arguments,
+        *(f"{name}={value}" for name, value in rank.hello.options.items() if name not in given),
+        *(f"{each.name}={each.value}" for each in options if type(each.value) is int and each.name not in given),
     ]
     steps, epochs, accumulation = (
         next((knob.value for knob in knobs.find_in_words(words, names) if knob.value > 0), 0)

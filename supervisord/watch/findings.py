@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...exporters.protocol.records import Adjustment, Hello
+from ...exporters.protocol.records import Adjustment, Hello, Obstacle
 from ..model.attempt import Outcome
 from ..model.cause import Cause
 from ..model.finding import Finding, FindingKind
@@ -19,6 +19,12 @@ from . import stack_summary, stall
 
 _RECOVERY_STEPS = 10
 _RECOVERY_SECONDS = 300.0
+CURES = {
+    Obstacle.FLAG: say.CURE_FLAG,
+    Obstacle.PYTHONPATH: say.CURE_PYTHONPATH,
+    Obstacle.ENVIRONMENT: say.CURE_ENVIRONMENT,
+    Obstacle.CONTAINER: say.CURE_CONTAINER,
+}
 
 
 def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
@@ -30,9 +36,9 @@ def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
         said = printable(mask(error))
         summary = say.PROBE_FAULT(part=part, why=said)
         yield Finding(f"fault {part}", FindingKind.PROBE_FAULT, summary)
-    if seen.stepping and not any(rank.pid for rank in seen.ranks.values()) and seconds > 10:
-        summary = say.PROBE_ABSENT
-        yield Finding("absent", FindingKind.PROBE_ABSENT, summary)
+    if (seen.obstacle or (seen.stepping and seconds > 10)) and not seen.has_heard_probe:
+        summary = say.PROBE_ABSENT(cure=CURES[seen.obstacle]) if seen.obstacle else say.NO_STEP_SEEN
+        yield Finding("absent", FindingKind.PROBE_ABSENT, summary, alerts=bool(seen.obstacle))
     hello = next((rank.hello for rank in seen.stepping), Hello())
     if seen.built_rate and (given := knobs.find_in_words(hello.arguments, knobs.LEARNING_RATE)):
         name, ratio = given[0].name, seen.built_rate / given[0].value

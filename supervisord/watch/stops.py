@@ -33,6 +33,11 @@ def reason_to_stop(seen: Observation, clock: StallClock, hang_timeout: float | N
     return None
 
 
+def end_of_check(seen: Observation) -> Stop | None:
+    """Under `trainmedic check`. Without the probe, nothing would keep the job off older checkpoints."""
+    return Stop(StopReason.CANCEL) if seen.trial_end or (seen.obstacle and not seen.has_heard_probe) else None
+
+
 def _is_trial(seen: Observation, run: str | None) -> bool:
     """Its program may go on to another run, which a stop would prevent."""
     return any(each.id == run and each.is_one_of_several for each in seen.runs.all())

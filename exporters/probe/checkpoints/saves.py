@@ -11,20 +11,22 @@ import threading
 import time
 from typing import Any, Callable, Iterator, NamedTuple
 
-from ...protocol.checkpoints import SUFFIXES, FileKind, Framework
+from ...protocol.checkpoints import NOT_THE_JOBS, SUFFIXES, FileKind, Framework
 from ...protocol.records import FileWritten, Renamed, Saved, Saving
 from ..channel import channel, settings
 from ..patching import FAILED, Call, Part
 from ..process import program
 from ..runs.resume_proof import resume
 from ..runs.tracker import Run, runs
+from ..script import looks as script_looks
+from ..script.looks import looks
 from ..tensors import contents
 from ..training.steps import steps
+from . import trial_guard
 from .hard_links import HardLinks
 
 _NO_MODEL = re.compile(r"\.(?:json|jsonl|ya?ml|txt|log|csv|tsv|md|html|png|jpe?g|gif|svg|pdf|mp4|wav|py)$|tfevents")
-_NOT_THE_JOBS = re.compile(r"^/(?:dev|proc|sys)/|/(?:\.cache|\.triton|__pycache__|torchinductor_[^/]*|\w+-packages)/")
-_AUDITED = frozenset(("open", "os.rename", "shutil.copyfile"))
+_AUDITED = frozenset(("open", "os.rename", "shutil.copyfile")) | script_looks.EVENTS
 _MOST_WRITTEN, _MOST_OPEN = 2000, 256
 _LARGEST_EXTRA = 1 << 20  # of a file beside a checkpoint that is worth a link
 
@@ -49,6 +51,9 @@ class Saves:
     def __init__(self) -> None:
         self.part = Part("checkpoints")
         self.folder: str | None = None  # of the newest save
+        self.before_checkpoint: list[Callable[[], None]] = []
+        self.after_file: list[Callable[[FileKind], None]] = []
+        self._early: dict[str, FileKind] = {}  # saved by a restarted script before its first step
         self._links = HardLinks()
         self._lock = threading.RLock()  # frameworks save from background threads
         self._busy = False
@@ -131,17 +136,24 @@ class Saves:
         # After the launcher's own restart it is one of the job's, and known already.
         if (path := self._inherited) and not self._links.holds(path):
             self.part.run(lambda: self.finish(path, FileKind.INHERITED))
+        for early, kind in self._early.items() if resume.run else ():
+            self.part.run(self.finish, early, kind)
 
     # Files that Python writes
 
     def _on_state_dict(self, _: Call) -> None:
+        steps.part.run(steps.end_manual_step)
         if not self._exported or self._exported[0] != steps.step:
             self._exported = steps.step, FileKind.WEIGHTS
 
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event in script_looks.EVENTS:
+            looks.part.run(looks.on_listing, event, args)
+            return
         if not isinstance(args[0], (str, bytes, os.PathLike)):
             return
         if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
+            looks.part.run(looks.on_read, args[0])
             if resume.is_ordered and not os.fsdecode(args[0]).endswith((".py", ".pyc")):
                 resume.on_read(os.fsdecode(args[0]))
             return
@@ -150,7 +162,7 @@ class Saves:
                 return
             with self._alone():
                 path = os.path.abspath(os.fsdecode(args[0]))
-                if event == "open" and not _NOT_THE_JOBS.search(path):
+                if event == "open" and not NOT_THE_JOBS.search(path):
                     self._on_open(os.path.realpath(path), args[2])
                 elif event == "os.rename":
                     self._on_rename(_real_parent(path), _real_parent(os.fsdecode(args[1])))
@@ -180,7 +192,7 @@ class Saves:
         def moved(path: str) -> str:
             return new + path[len(old) :] if (path + "/").startswith(old + "/") else path
 
-        if not _NOT_THE_JOBS.search(new):
+        if not NOT_THE_JOBS.search(new):
             self._note_written(new)
         if any(moved(path) != path for path in self._known):
             self._known = {moved(path): kind for path, kind in self._known.items()}
@@ -229,7 +241,8 @@ class Saves:
         self.before_save(call, call.get(0, "obj"), call.get(1, "f"))
 
     def before_save(self, call: Call, saved: Any, target: Any) -> None:
-        path = path_of(target)
+        steps.part.run(steps.end_manual_step)
+        trial_guard.before_write(path := path_of(target), is_saved=True)
         kind = (
             FileKind.RESUMABLE
             if path and _matches_glob(path)
@@ -270,7 +283,10 @@ class Saves:
 
     def announce(self, path: str, is_extra: bool = False) -> None:
         """A file or folder is about to be written. An extra one that is never finished spoils no other."""
+        trial_guard.before_write(path)
         if steps.has_stepped and channel.rank is not None:
+            for action in self.before_checkpoint:
+                action()
             channel.send(Saving(path, steps.step, _run_id(), is_extra))
 
     def finish(
@@ -283,6 +299,9 @@ class Saves:
     ) -> None:
         """Record a file that is complete. `unit` is the folder that it is a part of."""
         if not steps.has_stepped or channel.rank is None:
+            order = resume.order  # nanoGPT saves the checkpoint that it has just loaded again
+            if order and (path + "/").startswith(order.path + "/") and not unit:
+                self._early[path] = kind
             return  # before training, or in a DataLoader worker: a cache or a converted model
         with self._alone():
             self._opened.pop(path, None)
@@ -294,6 +313,8 @@ class Saves:
             saved.run, saved.inode, saved.unit, saved.framework = _run_id(), status.st_ino, unit, framework
             self._hold(saved, has_other_names=status.st_nlink > 1)
             channel.send(saved)
+        for action in self.after_file:
+            action(kind)
 
     def _hold(self, saved: Saved, has_other_names: bool) -> None:
         """Link the file, and add to its record what a resume from it will need."""

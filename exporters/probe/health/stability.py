@@ -69,6 +69,7 @@ class Health:
         self.safe: int | None = None  # weights from this step gave calm gradients on the next
         self.safe_time: float | None = None
         self.calm = True
+        self.oscillates = False  # models that train against each other have no usual level
         self._last_calm: tuple[int, float] | None = None
         self._norm, self._loss = Level(), Level()
         self._has_norm = False
@@ -127,7 +128,8 @@ class Health:
             return
         elif loss is not None and loss > 0:
             self._loss.add(loss, excess < 1.5)
-        self.calm = not self._signal().excursion and excess < 100
+        is_off = self._signal().climb() if self.oscillates else self._signal().excursion
+        self.calm = not is_off and excess < 100
         if self.calm:
             self.safe, self.safe_time = self._last_calm or (None, None)
             self._last_calm = step, time

@@ -17,7 +17,6 @@ from ..patching import Part
 from ..process import identity, program
 from ..runs.resume_proof import resume
 from ..runs.tracker import runs
-from ..training.manual_updates import manual_updates
 from ..training.steps import steps
 
 _LOSS_NAMES = ("loss", "losses", "loss_value", "loss_val", "total_loss", "train_loss", "reduced_loss")
@@ -53,8 +52,9 @@ def _at_exit() -> None:
 def _tell(code: int | None, error: BaseException | None, frame: FrameType | None) -> None:
     """`code` is None when the script ran off its end, or left by `raise SystemExit`."""
     program.has_failed = bool(code) or (code is None and program.has_failed)
-    if not (program.has_failed or steps.has_stepped):
-        manual_updates.part.run(manual_updates.at_exit)
+    steps.part.run(steps.end_manual_step)
+    if not program.has_failed:
+        resume.before_clean_exit()
     if channel.rank is None and not (code and (identity.is_launched_rank() or resume.was_read)):
         return
     if code is None and os.getpid() in _told:

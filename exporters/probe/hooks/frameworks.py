@@ -1,11 +1,13 @@
-"""Where the probe attaches to Transformers, Lightning, DeepSpeed and the checkpoint libraries."""
+"""Where the probe attaches to the training frameworks and the checkpoint libraries."""
 
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 from ...protocol.checkpoints import FileKind, Framework
+from ...protocol.options import TIMESTAMP, Option, Syntax
 from ...protocol.runs import position_of
 from ..channel import settings
 from ..checkpoints.saves import listing, path_of, saves
@@ -13,22 +15,31 @@ from ..patching import FAILED, Call, Part
 from ..process import options, program
 from ..runs.resume_proof import resume
 from ..runs.tracker import runs, settings_of
+from ..script import report
 from ..tensors.readback import snapshot
 from ..training.steps import steps
 
+_OF_ONE_START = re.compile(rf"(?:\bv\d+-)?(?:{TIMESTAMP.pattern})")  # ms-swift counts its folders too
 
-def _resume(call: Call, position: int, name: str, folder: str | None = None) -> None:
-    """Hand the checkpoint to the call of `train` or `fit` that it belongs to."""
+
+def _checkpoint_for(folder: str | None = None) -> str | None:
+    """The checkpoint, if it belongs to the call of `train` or `fit` that is beginning."""
     runs.begins_with_next_optimizer = runs.current is not None
     order = resume.order
     if not order or not order.in_framework or resume.was_handed_over:
-        return
-    if folder is not None and os.path.realpath(folder) != os.path.dirname(order.path):
-        return  # another of the script's trainers wrote it
-    if folder is None and runs.position < position_of(order.run):
-        return
+        return None
+    own, theirs = os.path.realpath(folder or "."), os.path.dirname(order.path)
+    if folder is not None and _OF_ONE_START.sub("", own) != _OF_ONE_START.sub("", theirs):
+        return None  # another of the script's trainers wrote it
+    if (folder is None or own != theirs) and runs.position < position_of(order.run):
+        return None
     resume.was_handed_over = True
-    call.set(position, name, order.path)
+    return order.path
+
+
+def _note_length(name: str, value: object) -> None:
+    if type(value) is int and value > 0:
+        report.framework_options.append(Option(name, Syntax.FILE, value))
 
 
 def safetensors(module: Any) -> None:
@@ -70,7 +81,8 @@ def training_arguments(module: Any) -> None:
 
 def transformers(module: Any) -> None:
     def before_train(call: Call) -> None:
-        _resume(call, 1, "resume_from_checkpoint", call.args[0].args.output_dir)
+        if path := _checkpoint_for(call.args[0].args.output_dir):
+            call.set(1, "resume_from_checkpoint", path)
 
     def folder_of(trainer: Any) -> str:
         return os.path.realpath(os.path.join(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}"))
@@ -110,10 +122,68 @@ def lightning(module: Any) -> None:
                 saves.finish(call.note, FileKind.RESUMABLE, framework=Framework.LIGHTNING)
 
     def before_fit(call: Call) -> None:
-        _resume(call, 5, "ckpt_path")
+        _note_length("max_steps", call.args[0].max_steps)
+        _note_length("max_epochs", call.args[0].max_epochs)
+        if path := _checkpoint_for():
+            call.set(5, "ckpt_path", path)
 
     Part("Lightning resume").wrap(module.Trainer, "fit", before_fit)
     saves.part.wrap(module.Trainer, "save_checkpoint", before_save, after_save)
+
+
+def accelerate(module: Any) -> None:
+    def before(call: Call) -> None:
+        call.note = listing(folder) if (folder := call.get(1, "output_dir")) else {}
+
+    def after(call: Call, folder: Any) -> None:
+        if isinstance(folder, (str, os.PathLike)) and call.args[0].is_main_process:
+            saves.finish_folder(os.fspath(folder), call.note)
+
+    saves.part.wrap(module.Accelerator, "save_state", before, after)
+
+
+def mmengine(module: Any) -> None:
+    def before_train(call: Call) -> None:
+        if path := _checkpoint_for():
+            call.args[0]._resume, call.args[0]._load_from = True, path
+
+    def after_load(call: Call, _: Any) -> None:
+        _note_length("max_steps", getattr(call.args[0]._train_loop, "max_iters", None))
+
+    def before_save(call: Call) -> None:
+        if call.args[0].rank == 0 and call.get(4, "save_optimizer", True):
+            call.note = path_of(os.path.join(call.get(1, "out_dir"), call.get(2, "filename")))
+            saves.announce(call.note)
+
+    def after_save(call: Call, result: Any) -> None:
+        if call.note and result is not FAILED:
+            saves.finish(call.note, FileKind.RESUMABLE, framework=Framework.MMENGINE)
+
+    part = Part("mmengine resume")
+    part.wrap(module.Runner, "train", before_train)
+    part.wrap(module.Runner, "load_or_resume", after=after_load)
+    saves.part.wrap(module.Runner, "save_checkpoint", before_save, after_save)
+
+
+def ultralytics(module: Any) -> None:
+    def before_train(call: Call) -> None:
+        if path := _checkpoint_for():
+            call.args[0]._load(path)  # as `YOLO(path).train(resume=True)`
+            call.kwargs["resume"] = True
+
+    Part("Ultralytics resume").wrap(module.Model, "train", before_train)
+
+
+def ultralytics_trainer(module: Any) -> None:
+    def before_save(call: Call) -> None:
+        saves.announce(os.path.realpath(call.args[0].last))
+
+    def after_save(call: Call, result: Any) -> None:
+        if result is not FAILED:
+            saves.finish(os.path.realpath(call.args[0].last), FileKind.RESUMABLE, framework=Framework.ULTRALYTICS)
+
+    saves.part.wrap(module.BaseTrainer, "train", lambda call: _note_length("max_epochs", call.args[0].epochs))
+    saves.part.wrap(module.BaseTrainer, "save_model", before_save, after_save)
 
 
 def deepspeed(module: Any) -> None:

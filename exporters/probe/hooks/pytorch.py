@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
+from ...protocol import layout
 from .. import patching
 from ..checkpoints.saves import saves
 from ..heartbeat import infiniband, thread
 from ..patching import FAILED, Call
 from ..process import identity, program
 from ..runs.tracker import runs
+from ..script import report
 from ..tensors import norms
+from ..training.manual_updates import manual_updates
 from ..training.steps import steps
 
 # `frameworks` is imported here so that it is loaded by the time our code is hidden from torch.compile.
@@ -38,7 +42,12 @@ def torch(torch: Any) -> None:
     loaders.install(torch.utils.data)
     saves.install(torch)
     exits.install()
-    steps.before_first_step.append(_start_heartbeat)
+    report.install()
+    steps.before_first_step += [_start_heartbeat, report.before_first_step]
+    if layout.TRIAL_VARIABLE in os.environ:
+        from .trial import Trial
+
+        Trial().install(torch)
     steps.after_step.append(infiniband.Network().after_step)
     if identity.is_launched_rank() and "_inductor" not in sys.argv[0]:  # compile workers inherit RANK
         _start_heartbeat()
@@ -63,6 +72,7 @@ def _on_new_optimizer(call: Call, result: Any) -> None:
     if result is not FAILED:
         optimizer = call.args[0]
         steps.optimizers.add(optimizer)
+        manual_updates.part.on = False
         runs.part.run(runs.on_new_optimizer, optimizer)
         steps.part.wrap(type(optimizer), "step", steps.before_step, steps.after_optimizer_step)
 

@@ -74,8 +74,16 @@ def announce() -> None:
             script=options.target()[0],
             arguments=sys.argv[1:],
             options=options.parsed,
+            is_child_of_shell=_is_child_of_shell(),
         )
         channel.send(_for_standby(hello) if settings.standby else hello)
+
+
+def _is_child_of_shell() -> bool:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")) in ("sh", "bash", "dash", "zsh", "ksh")
+    except OSError:
+        return False
 
 
 def _for_standby(hello: Hello) -> Hello:

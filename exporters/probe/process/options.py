@@ -11,6 +11,7 @@ _INTERESTING = ("batch", "accum", "worker", "bs", "update_freq")
 LENGTHS = ("steps", "max_steps", "num_steps", "total_steps", "max_train_steps", "max_iters", "train_iters")
 EPOCHS = ("epochs", "num_epochs", "max_epochs", "num_train_epochs", "n_epochs")
 parsed: "dict[str, int]" = {}
+parsers: "list[tuple[Any, dict[str, Any]]]" = []  # argparse's, each with the values that it gave
 warm_target: "tuple[str, bool] | None" = None
 
 
@@ -29,11 +30,15 @@ def target() -> "tuple[str, bool]":
 
 
 def watch(argparse: "Any") -> None:
-    """Note the whole-number options that a remedy or the time left may need, including those left at their defaults."""
+    """Keep each parser, and note the whole-number options that a remedy may need, also those at their defaults."""
     original = argparse.ArgumentParser.parse_known_args
 
     def parse_known_args(self: "Any", *args: "Any", **kwargs: "Any") -> "Any":
         result = original(self, *args, **kwargs)
+        given = args[0] if args else kwargs.get("args")
+        # Not a library's own parser, for words that are not the script's. A subcommand gets a part of them.
+        if len(parsers) < 16 and (given is None or all(word in sys.argv for word in given)):
+            parsers.append((self, dict(getattr(result[0], "__dict__", {}))))
         for action in getattr(self, "_actions", ()):
             is_wanted = action.dest in LENGTHS + EPOCHS or any(word in str(action.dest) for word in _INTERESTING)
             if action.option_strings and is_wanted:

@@ -10,12 +10,13 @@ import os
 import re
 import sys
 
+from ...protocol.options import TIMESTAMP
 from .. import startup
 from ..channel import settings
 from . import options
 
 VARIABLE = "TRAINMEDIC_PROGRAM"  # for the ranks and workers that the script starts itself
-_TIME = re.compile(r"20\d\d\D?\d\d\D?\d\d(?:\D?\d\d){0,3}|\d\d[-:]\d\d[-:]\d\d|1[7-9]\d{8,}|/tmp\.\w{10}")
+_TIME = re.compile(TIMESTAMP.pattern + r"|/tmp\.\w{10}")
 _OF_ONE_START = re.compile(r"--(?:local[-_]rank|(?:master[-_]|dist[-_])?port|dist[-_]url)(?:=| )\S*")
 has_failed = False
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import linecache
 import os
 import re
-import signal
 import sys
-import time
 from types import FrameType
 from typing import Any
 
@@ -19,10 +16,11 @@ from ...protocol.runs import EVERY_RUN, Fingerprint, Proof, Save, position_of, p
 from .. import startup
 from ..channel import channel, settings
 from ..process import program
+from ..process.halt import halt
 from ..tensors import contents, fingerprints
 
-_STOP_SECONDS = 30.0
 _MOST_LOADED = 4096
+_MARK = "resumed-"  # a file, for each rank that has come to the resumed run
 _ONLY_GROWS = re.compile(
     r"epoch|(?:step|iter).*#|#.*(?:step|iter)", re.IGNORECASE
 )  # a bare `step` may be within an epoch
@@ -43,6 +41,10 @@ class Resume:
         """None in the command's other programs."""
         order = self._order
         return order if order and program_of(order.run) in (EVERY_RUN, program.own_id()) else None
+
+    @property
+    def awaits_counter(self) -> bool:
+        return self._matched is not None
 
     def on_read(self, path: str) -> None:
         if self._order and (os.path.realpath(path) + "/").startswith(self._order.path + "/"):
@@ -123,8 +125,27 @@ class Resume:
             self._matched = matched
             self._tell(Proof.WEIGHTS)
         elif channel.rank == (order.saves[0].rank if order.saves else 0):
-            self._tell(Proof.NOT_RESUMED if self._is_refuted(order, weights, is_sharded) else Proof.UNPROVEN)
+            # A guess must show that it works. The user's own arguments stand until they are refuted.
+            is_doubtful = order.is_guess and not (self.was_read and (is_sharded or not order.saves))
+            is_refuted = is_doubtful or self._is_refuted(order, weights, is_sharded)
+            self._tell(Proof.NOT_RESUMED if is_refuted else Proof.UNPROVEN)
         return max(wanted, position), matched.step if matched and not order.was_told else order.step
+
+    def check_optimizer(self, optimizers: list[Any]) -> None:
+        """An option such as --checkpoint may only load weights, and begin a fine-tuning from them."""
+        groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        has_none = all(type(each).__name__ == "SGD" for each in optimizers) and not any(g["momentum"] for g in groups)
+        if self._order and self._order.needs_optimizer and not (has_none or any(each.state for each in optimizers)):
+            self._tell(Proof.NOT_RESUMED)
+
+    def before_clean_exit(self) -> None:
+        """A guess may only evaluate the checkpoint. A wrapper would then go on as if the training were done."""
+        order = self._order
+        if not (order and order.is_guess and order.has_steps_left and self.run is None and self.order):
+            return
+        is_helper = sys.modules["multiprocessing"].parent_process() is not None or not program.is_started_here()
+        if not is_helper and not any(name.startswith(_MARK) for name in os.listdir(startup.folder)):
+            self._tell(Proof.NOT_RESUMED)
 
     def _read_in_vain(self, order: ResumeOrder, weights: Fingerprint) -> bool:
         """The run's checkpoint has been read, and these are the weights that the run began with."""
@@ -191,26 +212,16 @@ def most_steps(run: str, weights: Fingerprint) -> int | None:
 def tell(run: str, proof: Proof) -> None:
     channel.send(ResumeChecked(run, proof))
     if proof.is_refusal:
-        _halt()
+        halt()
 
 
 def _is_retry() -> bool:
     """After the launcher's or the wrapper's own restart there are newer checkpoints than our order knows."""
     try:
-        os.close(os.open(os.path.join(startup.folder, f"resumed-{channel.rank}"), os.O_CREAT | os.O_EXCL, 0o600))
+        os.close(os.open(os.path.join(startup.folder, f"{_MARK}{channel.rank}"), os.O_CREAT | os.O_EXCL, 0o600))
     except OSError as error:
         return isinstance(error, FileExistsError)
     return False
-
-
-def _halt() -> None:
-    """Wait for the agent, which stops a wrapper before it can go on. The script's handler must not save."""
-    with contextlib.suppress(Exception):
-        sys.stdout.flush()
-    with contextlib.suppress(ValueError):  # not the main thread
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        time.sleep(_STOP_SECONDS)
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 resume = Resume()

@@ -19,6 +19,7 @@ _SWEEPERS = re.compile(
 )
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SWEPT = re.compile(r"(?:learning_)?rate|lr|seed|fold|trial|run|config|cfg|params")
 _MAPS = ("map", "starmap", "apply", "minimize", "minimize_scalar")
 
 
@@ -58,6 +59,23 @@ def is_trial(built: Stack, stepping: Stack, optimizer: str) -> bool:
             if _is_called_again(around, optimizer if maker == "__init__" else maker, is_one_call):
                 return True
     return False
+
+
+def is_manual_trial(backward: Stack) -> bool:
+    """With no optimizer, the line that builds the model is not known. A loop over rates or seeds shows by its name."""
+    for site in own_part(backward):
+        tree = _parse(site.code.co_filename)
+        loops = [node for node in _around(tree, site.line) if isinstance(node, ast.For)] if tree else []
+        if any(_SWEPT.fullmatch(getattr(name, "id", "")) for loop in loops for name in ast.walk(loop.target)):
+            return True
+    callers = backward[: max((index for index, site in enumerate(backward) if own_part([site])), default=0)]
+    is_repeated = any(
+        (tree := _parse(site.code.co_filename))
+        and _is_called_again(_around(tree, site.line), inner.code.co_name, is_in_statement=True)
+        for site, inner in zip(callers, backward[1:])
+        if own_part([site])
+    )
+    return is_repeated or any(_SWEEPERS.search(site.code.co_filename) for site in backward)
 
 
 @functools.lru_cache(maxsize=8)

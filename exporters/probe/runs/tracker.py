@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import linecache
 import os
+import re
 import sys
 import weakref
 import zlib
@@ -49,7 +50,10 @@ class Optimizer:
     """What we know of one. Nothing here keeps it, or a tensor, alive."""
 
     def __init__(self, optimizer: Any, during: Run | None) -> None:
-        self.stack, self.during = sweeps.here(), during
+        # A stand-in knows the weights from before its first update, of which we hear only afterwards.
+        self.first_weights: Fingerprint | None = getattr(optimizer, "__dict__", {}).get("first_weights")
+        self.stack: sweeps.Stack = sweeps.here() if self.first_weights is None else optimizer.stack
+        self.during, self.name = during, ""
         sites = sweeps.own_part(self.stack) or self.stack
         self.place = tuple((site.code, site.line) for site in sites)
         self.shapes = [parameter.shape for parameter in _parameters(optimizer)[:_MOST_MARKS]]
@@ -80,6 +84,16 @@ class Runs:
 
     def weights(self) -> Fingerprint:
         return _fingerprints.run(fingerprints.of_optimizers, self.optimizers()) or []
+
+    def name_of_stepping(self) -> str:
+        """The variable that the optimizer was assigned to."""
+        known = self._stepping
+        if known and not known.name:
+            taken = [each.name for each in list(self._known.values()) if each.name and each.run is known.run]
+            lines = (linecache.getline(code.co_filename, line) for code, line in reversed(known.place))
+            names = (found[1] for line in lines if (found := re.match(r"\s*(?:self\.)?(\w+) *=[^=]", line)))
+            known.name = next((name for name in names if name not in taken), f"optimizer{len(taken) + 1}")
+        return known.name if known else ""
 
     def on_new_optimizer(self, optimizer: Any) -> None:
         if optimizer in self._known or not hasattr(optimizer, "param_groups"):
@@ -149,17 +163,23 @@ class Runs:
     def _begin(self, optimizer: Any, known: Optimizer, continues: bool) -> None:
         self.end(has_failed=False)
         known.run = self.current = None
-        weights, is_worker = self.weights(), _is_worker()
-        position, step = resume.claim(self.position, weights, known.digest(), _is_sharded(optimizer))
+        weights, is_worker, is_manual = known.first_weights or self.weights(), _is_worker(), bool(known.first_weights)
+        position, step = resume.claim(self.position, weights, known.digest(), _is_sharded(optimizer) and not is_manual)
+        if resume.run and step is not None:
+            resume.check_optimizer(self.optimizers())
         run = self.current = Run(program.own_id() + f"-{os.getpid()}" * is_worker, position)
         self.position, self.begins_with_next_optimizer = position + 1, False
         known.run, run.built, run.step = run, known, step or 0
         run.most_steps = resume_proof.most_steps(run.id, weights)
         run.health.loss.is_judged = not is_rewarded()
-        is_trial = is_worker or _sweeps.run(sweeps.is_trial, known.stack, sweeps.here(), type(optimizer).__name__)
+        if is_manual:
+            is_trial = is_worker or _sweeps.run(sweeps.is_manual_trial, known.stack)
+        else:
+            is_trial = is_worker or _sweeps.run(sweeps.is_trial, known.stack, sweeps.here(), type(optimizer).__name__)
         rate = getattr(optimizer, "defaults", {}).get("lr")
         rate = rate if isinstance(rate, float) else None
         run.seen = with_command(RunSeen(run.id, True, bool(is_trial), continues, rate, weights, known.digest()))
+        run.seen.is_manual = is_manual
         channel.send(run.seen)
 
     def _go_back(self, run: Run) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import sys
-from typing import Any
+from typing import Any, Iterator
 
 _LOG_PROBABILITY = re.compile(r"NllLoss|LogSoftmax|CrossEntropy|LogProb")
 _PASSES_ON = re.compile(
     r"Div|Neg|Add(?=Back)|Copy|Clone|View|Reshape|[sS]queeze|Gather|Index|Select|Slice|Masked|Where|Cat|Stack|Sum|Mean"
 )
-_MOST_NODES, _MOST_PARAMETERS = 256, 4
+_MOST_NODES = 256
 
 
 def is_cross_entropy(loss: Any) -> bool:
@@ -27,11 +26,13 @@ def is_cross_entropy(loss: Any) -> bool:
     return True
 
 
-def nearest_parameters(loss: Any) -> list[Any]:
-    nodes, found = [loss.grad_fn], []
+def leaves(loss: Any) -> Iterator[Any]:
+    """The tensors that its gradients go to, nearest first."""
+    nodes, seen = [loss.grad_fn], {loss.grad_fn}
     for node in nodes:
-        if isinstance(getattr(node, "variable", None), sys.modules["torch"].nn.Parameter):
-            found.append(node.variable)
-        if len(nodes) < _MOST_NODES:
-            nodes += [each for each, _ in getattr(node, "next_functions", ()) if each is not None]
-    return found[:_MOST_PARAMETERS]
+        if hasattr(node, "variable"):
+            yield node.variable
+        for each, _ in getattr(node, "next_functions", ()):
+            if each is not None and each not in seen:
+                seen.add(each)
+                nodes.append(each)

@@ -37,6 +37,8 @@ class Gradients:
         self._layers: list[str] = []
         self._values: list[tuple[str, Any]] = []
         self._step, self._forced = 0, False
+        self._mark = 0  # where the values of the optimizer that steps next begin
+        self._is_measured = False  # right after the backward pass
         self._extra_samples, self._wants_extra = float(_EXTRA_SAMPLES), True
 
     def begin(self, step: int, forced: bool, is_calm: bool) -> None:
@@ -55,7 +57,7 @@ class Gradients:
 
     def before_clip(self, parameters: list[Any], scale: Any, reusable: bool) -> bool:
         """Returns whether the norm that the clipping function is about to compute will do."""
-        if not parameters:
+        if not parameters or self._is_measured:
             return False
         if reusable and type(parameters[0]).__name__ != "DTensor" and not norms.fsdp_shards:
             self._measure_layers(parameters, scale)
@@ -78,6 +80,21 @@ class Gradients:
             parameters = [p for p in parameters if id(p) not in covered and p.grad is not None]
         if parameters:
             self._values += self._measure(parameters, scale)
+
+    def after_backward(self, parameters: list[Any]) -> None:
+        """Where no optimizer will say when the gradients are complete."""
+        self._values, self._layers, self._is_measured = [], [], bool(parameters)
+        if parameters:
+            self._values += self._measure(parameters, None)
+
+    def take(self) -> list[tuple[str, Any]]:
+        """The norms of the optimizer that has just stepped."""
+        kinds, own = (norms.WHOLE, norms.SHARD, norms.UNKNOWN), self._values[self._mark :]
+        self._values[self._mark :] = [value for value in own if value[0] not in kinds]
+        return [value for value in own if value[0] in kinds]
+
+    def end_optimizer(self) -> None:
+        self._mark = len(self._values)
 
     def reuse(self, norm: Any) -> None:
         self._values.append(_unscaled(norms.WHOLE, snapshot(norm), None))
@@ -162,7 +179,7 @@ class Gradients:
             values.append((norms.UNKNOWN, 0.0))
         if self._own_part.on:
             values += self._own.values()
-        self._values, self._layers, self._own = [], [], {}
+        self._values, self._layers, self._own, self._mark, self._is_measured = [], [], {}, 0, False
         self._clipped.clear()
         for sampler in (self._sampler, self._own_sampler, self._layer_sampler):
             if sampler.spent:

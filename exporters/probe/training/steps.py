@@ -23,6 +23,7 @@ from ..tensors.readback import Numbers, Readback, snapshot
 from . import devices, gradients, learning_rate, replicas, waits
 from .data_position import data_position
 from .manual_updates import manual_updates
+from .own_losses import OwnLosses
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -48,6 +49,7 @@ class Steps:
         self.has_stepped = False
         self.before_first_step: list[Callable[[], None]] = []
         self.before_update: list[Callable[[], None]] = []
+        self.on_loss: list[Callable[[Any], None]] = []
         self.after_step: list[Callable[[], None]] = []
         self.data_seconds = 0.0
         self.framework_steps = False  # DeepSpeed is stepping, and the optimizer sees only flat shards
@@ -56,7 +58,9 @@ class Steps:
         self._losses: list[Any] = []
         self._values: list[tuple[str, Any]] = []
         self._record = Step()  # of the step in progress
-        self._round: set[int] = set()
+        self._round: dict[int, None] = {}  # the optimizers that have stepped, in order
+        self._own_losses = OwnLosses()
+        self._key = self._mark = 0  # of the optimizer that steps, and where its values begin
         self._round_size, self._reported = 1, False
         self._in_step = self._loss_is_noted = self._measured = False
         self._scaled: tuple[int, Any] | None = None
@@ -80,14 +84,26 @@ class Steps:
         loss = call.get(0, "tensors")
         if call.get(1, "grad_tensors") is not None or not hasattr(loss, "numel") or loss.numel() != 1:
             return
+        if manual_updates.part.on:
+            self._before_manual_backward(loss)
         scaled, self._scaled = self._scaled, None
         value = scaled[1] if scaled and scaled[0] == id(loss) else snapshot(loss)
         self.note_loss(call, value)
         if self.step % 10 == 1:
             self.health.loss.is_cross_entropy = graphs.is_cross_entropy(loss)
-        elif not (self.has_stepped or self.optimizers):
-            manual_updates.part.run(manual_updates.on_backward, loss, value)
         self._unhook = self.gradients.watch_backward(self._all_parameters, self._scale)
+
+    def _before_manual_backward(self, loss: Any) -> None:
+        self.end_manual_step()
+        for action in self.before_update:
+            action()
+        manual_updates.part.run(manual_updates.before_backward, loss)
+
+    def end_manual_step(self) -> None:
+        """Call it wherever the script may have updated its weights by hand since the last backward pass."""
+        if optimizer := manual_updates.part.run(manual_updates.finished_update):
+            self.begin_step(optimizer)
+            self.end_step(skipped=False)
 
     def note_loss(self, call: Call, loss: Any) -> None:
         if loss is not None and len(self._losses) < 65536:
@@ -101,6 +117,8 @@ class Steps:
         call.undo = self._leave_backward
         self.waits.before_backward()
         data_position.on_backward()
+        for action in self.on_loss:
+            action(loss)
 
     def _leave_backward(self) -> None:
         self._loss_is_noted = False
@@ -108,12 +126,16 @@ class Steps:
         if self._unhook:
             self._unhook()
             self._unhook = None
+        if manual_updates.part.on and (optimizer := manual_updates.optimizer):
+            self.gradients.part.run(self.gradients.after_backward, parameters_of(optimizer))
 
     def _all_parameters(self) -> list[Any]:
         return list({id(p): p for optimizer in self.optimizers for p in parameters_of(optimizer)}.values())
 
     def drop_losses(self, _: Call | None = None) -> None:
         """Gradients are being thrown away without a step, as scripts do when they meet a NaN."""
+        if manual_updates.part.on:
+            self.end_manual_step()
         if self._losses and not (self._in_step or self.framework_steps):
             values, self._losses = [("loss", loss) for loss in self._losses], []
             self._readback.submit(values, self._report_dropped)
@@ -198,17 +220,17 @@ class Steps:
         if key in self._round or not self._round:
             if self._round and not self._reported:
                 self._submit()
-            self._round_size, self._round, self._reported = len(self._round) or 1, set(), False
+            self._round_size, self._round, self._reported = len(self._round) or 1, {}, False
             self.step += 1
             if self._has_peers and parameters[0] is not None:
                 self._parameter = parameters[0]
                 if not self.framework_steps:
                     sample = self.replicas.part.run(self.replicas.weights, optimizer, self.step, self._seconds)
                     self._values += sample or ()
-            rate = snapshot(groups[0].get("lr"))
-            if rate is not None:
-                self._values.append(("lr", rate * self._lr_scale))
-        self._round.add(key)
+        self._round[key], self._key, self._mark = None, key, len(self._values)
+        rate = snapshot(groups[0].get("lr"))
+        if rate is not None:
+            self._values.append(("lr", rate * self._lr_scale))
         self._device.note(parameters[0], self._record)
 
     def _enter_run(self, optimizer: Any, parameter: Any) -> None:
@@ -219,7 +241,7 @@ class Steps:
             if runs.current and not runs.current.steps_taken:
                 self.gradients.forget_names()
         run = self.run = runs.current
-        self._round, self._round_size = set(), 1
+        self._round, self._round_size, self._own_losses = {}, 1, OwnLosses()
         if run:
             self.step, self.health, self._lr_scale = run.step, run.health, run.lr_scale
         self.step, self.loaded_step = self.step or self.loaded_step or 0, None
@@ -245,11 +267,12 @@ class Steps:
     def end_step(self, skipped: bool, scale: Any = None) -> None:
         runs.part.run(runs.after_step, self._stepping)
         self._stepping = None
+        if self._own_losses.is_on or (self._losses and len(self._round) > 1):
+            self._split_off()
+        self.gradients.end_optimizer()
         scale = self._scale if scale is None else scale
         if scale is not None:
             self._values.append(("loss_scale", scale))
-        if self._losses and len(self._round) > 1:  # a second loss, as in a GAN: their sum measures no progress
-            self.health.loss.is_judged = False
         if skipped:
             self._record.skipped = True
         self._values += [("loss", loss) for loss in self._losses]
@@ -259,6 +282,17 @@ class Steps:
             self.gradients.finish(None)
         elif len(self._round) >= self._round_size:
             self._submit()
+
+    def _split_off(self) -> None:
+        """The numbers of the optimizer that has just stepped are reported under its name."""
+        own, name = self._own_losses, runs.part.run(runs.name_of_stepping) or ""
+        if not own.is_on:
+            own.begin(next(iter(self._round)))
+        own.on_step(self._key, name)
+        self.health.loss.is_judged, self.health.oscillates = False, own.takes_turns
+        values = [*self._values[self._mark :], *self.gradients.take(), *(("loss", loss) for loss in self._losses)]
+        self._values[self._mark :], self._losses = [each for each in values if each[0] == "found_inf"], []
+        self._readback.submit(values, functools.partial(own.add, name))
 
     def _submit(self) -> None:
         now, record = time.perf_counter(), self._record
@@ -280,7 +314,7 @@ class Steps:
             action()
 
     def _report(self, run: Run | None, record: Step, layers: list[str], numbers: Numbers) -> None:
-        loss = record.loss = sum(numbers["loss"]) if "loss" in numbers else None
+        record.loss = sum(numbers["loss"]) if "loss" in numbers else None
         skipped = record.skipped = record.skipped or any(numbers.get("found_inf", ()))
         norm = None if skipped else gradients.summarise(numbers, layers, record)
         if "lr" in numbers:
@@ -289,6 +323,7 @@ class Steps:
             record.loss_scale = numbers["loss_scale"][0]
         if "weights" in numbers:
             record.weights = math.hypot(*numbers["weights"])
+        loss, norm = self._own_losses.annotate(record, norm)
         self._skipped += skipped
         self._nonfinite += not math.isfinite((loss or 0.0) + (norm or 0.0))
         record.skipped_steps, record.nonfinite_steps = self._skipped, self._nonfinite

@@ -33,7 +33,7 @@ from ..context import Context
 from ..notify import messages
 from ..queue import inventory
 from . import launch, read_situation, verdict
-from .move_journal import MoveJournal
+from .move_journal import MoveJournal, Purpose
 from .observer import Observer
 
 
@@ -50,13 +50,14 @@ def decide(
 ) -> AttemptEnd:
     attempt, reason = observer.attempt, stop.reason if stop else None
     diagnosis = verdict.reach(observer, stop, ending, context.config.signatures)
-    outcome = _outcome(observer, ending, diagnosis, _settle_backups(context, job, observer))
+    outcome = _outcome(observer, ending, diagnosis, _settle_backups(context, job, observer, diagnosis))
     findings = [caveats.of_kept(outcome.kept)] if outcome.kept else []
     has_succeeded = outcome.category == Cause.SUCCESS
     if reason == StopReason.CANCEL and not has_succeeded:
         past = PastAttempt(attempt.plan, outcome, observer.checkpoints())
         return AttemptEnd(diagnosis, _stop(say.CANCELLED, findings), past, Event.CANCEL, findings)
-    past = PastAttempt(attempt.plan, outcome, _checkpoints(observer, outcome.category, stop))
+    written = [] if outcome.facts.wrong_guess else _checkpoints(observer, outcome.category, stop)
+    past = PastAttempt(attempt.plan, outcome, written)
     if has_succeeded and reason != StopReason.RESTART:
         unproven = caveats.of_resume(attempt.plan, observer.proof, outcome.runs, has_ended=True)
         findings = [
@@ -89,7 +90,7 @@ def _decision(situation: Situation, stop: Stop | None) -> Decision:
 
 
 def _outcome(observer: Observer, ending: Ending, found: Diagnosis | None, kept: dict[str, str]) -> Outcome:
-    outcome = dataclasses.replace(observer.outcome(ending.time), kept=kept)
+    outcome = dataclasses.replace(observer.as_past(ending.time).outcome, kept=kept)
     if found:
         outcome = dataclasses.replace(
             outcome, category=found.category, rank=found.rank, host=found.host, facts=found.facts
@@ -99,12 +100,20 @@ def _outcome(observer: Observer, ending: Ending, found: Diagnosis | None, kept: 
     return outcome
 
 
-def _settle_backups(context: Context, job: Job, observer: Observer) -> dict[str, str]:
+def _settle_backups(context: Context, job: Job, observer: Observer, found: Diagnosis | None) -> dict[str, str]:
     moves, number = MoveJournal(context.home, job, observer.attempt.executor), observer.attempt.number
     with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
         if observer.proof == Proof.PROVEN:
             moves.release(number)
-        return moves.settle(number)
+        if found and found.facts.wrong_guess:
+            return moves.settle(number, Purpose.UNTIL_PROVEN, Purpose.BACKUP)
+        # A script may save again before its first step, which the probe records only at that step.
+        has_failed_early = found and found.category != Cause.SUCCESS and not observer.seen.stepping
+        return (
+            moves.settle(number, Purpose.UNTIL_PROVEN)
+            if has_failed_early and observer.seen.has_heard_probe
+            else moves.settle(number)
+        )
     return {}
 
 
@@ -131,10 +140,10 @@ def _mark_corrupt(checkpoints: Sequence[Checkpoint], failed: Plan) -> list[Check
 
 def record(context: Context, session: Session, job: Job, observer: Observer, ending: Ending, end: AttemptEnd) -> None:
     """Verdict, decision, next attempt and alerts: all in the caller's one transaction."""
-    row, diagnosis, outcome, curves = job.attempts[-1], end.diagnosis, end.past.outcome, observer.seen.curves()
+    row, diagnosis, outcome = job.attempts[-1], end.diagnosis, end.past.outcome
     row.ended, row.exit_code = ending.time, ending.exit.code
     row.outcome, row.checkpoints, row.ranks = outcome, list(end.past.checkpoints), observer.ranks()
-    row.curve = [CurvePoint(*point, run) for run, points in curves.items() for point in points]
+    row.curve = CurvePoint.all_of(observer.seen.curves())
     row.decision = {language: rendered.of_decision(end.decision, language) for language in LANGUAGES}
     if outcome.category == Cause.CHECKPOINT_CORRUPT:
         for earlier in job.attempts[:-1]:
@@ -143,5 +152,5 @@ def record(context: Context, session: Session, job: Job, observer: Observer, end
         inventory.set_cordon(session, outcome.faulty_device, f"it failed under job {job.id}")
     if diagnosis:
         row.diagnosis = {language: rendered.of_diagnosis(diagnosis, language) for language in LANGUAGES}
-        messages.of_ending(context, session, job, diagnosis, end.decision, outcome, list(curves.values())[-1])
+        messages.of_ending(context, session, job, diagnosis, end.decision, outcome, observer.seen.curve())
     transitions.advance(job, end.event, end.decision)

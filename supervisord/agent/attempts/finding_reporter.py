@@ -9,14 +9,16 @@ from ...model.finding import Finding, FindingKind
 from ...recovery import resume
 from ...store import tables
 from ...store.database import find_job
-from ...watch import caveats, findings, machine, peers
+from ...watch import caveats, crash_cost, eta, findings, machine, peers
 from ..context import Context
 from ..notify import messages
 from ..notify.outbox import Outbox
+from ..timers import Throttle
 from .observer import Observer
 
 _UNREACHABLE_SECONDS = 30.0
 _NFS_SECONDS = 65.0  # after which every host sees a new file
+_OUTLOOK_SECONDS = 60.0
 _MOST_STALLS = 10  # for one attempt
 
 
@@ -25,6 +27,7 @@ class FindingReporter:
         self._context, self._outbox, self._observer, self._attempt = context, outbox, observer, observer.attempt
         self._reported: dict[str, FindingKind] = {}  # by key
         self._has_recovered = has_recovered
+        self._outlooks, self._saves = Throttle(), 0
         self._reached_at = time.monotonic()
         self._has_checked_sharing = not observer.attempt.spec.hosts
 
@@ -38,6 +41,25 @@ class FindingReporter:
             *peers.find(seen, observer.device_of_rank),
             *machine.find(seen, observer.devices_by_host),
         ):
+            self.report(finding)
+
+    def check_crash_cost(self) -> None:
+        observer, seen, plan = self._observer, self._observer.seen, self._attempt.plan
+        rank = next(iter(seen.stepping), None)
+        is_first_save = seen.saves != self._saves and not observer.outlook
+        if not rank or not (self._outlooks.allows(every=_OUTLOOK_SECONDS) or is_first_save):
+            return
+        self._saves = seen.saves
+        earlier = self._context.database.load(self._attempt.job_id).past if self._attempt.number > 1 else []
+        observer.update_outlook(earlier, self._context.config.alert_only)
+        if not seen.has_probe_steps or self._attempt.spec.checkpoints:
+            return  # it may save where the probe does not see it
+        saved = [each for each in observer.checkpoints() if each.health != CheckpointHealth.PARTIAL]
+        newest = next(reversed(saved), plan.checkpoint)
+        trained, since = rank.last.time - rank.first.time, max(rank.first.time, newest.time if newest else 0.0)
+        step, left = (newest.step or 0) if newest else None, eta.of(seen, observer.clock)[1]
+        outlook = None if self._attempt.spec.alert_only or self._context.config.alert_only else observer.outlook
+        if finding := crash_cost.find(trained, rank.last.time - since, step, left, outlook):
             self.report(finding)
 
     def check_recovery(self) -> None:

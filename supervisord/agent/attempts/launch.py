@@ -59,7 +59,9 @@ def command_of(home: Home, job: Job, attempt: Attempt) -> tuple[list[str], Argum
 def copies(folder: Path, plan: Plan) -> Copies:
     numbers = itertools.count()
     return {
-        each.run: {name: str(folder / f"config-{next(numbers)}" / os.path.basename(name)) for name in each.config_edits}
+        each.run: {
+            name: str(folder / f"config-{next(numbers)}" / os.path.basename(name)) for name in plan.edits_of(each)
+        }
         for each in (plan, *plan.other_runs)
     }
 
@@ -76,12 +78,12 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
         write_private(scripts, json.dumps(executor.on_disk(command_files.scripts, spec.command, spec.cwd)).encode())
     edited = copies(folder, plan)
     for each in (plan, *plan.other_runs):
-        documents = executor.on_disk(command_files.documents, list(each.config_edits), spec.cwd)
+        documents = executor.on_disk(command_files.documents, list(edited[each.run]), spec.cwd)
         for name, copy in edited[each.run].items():
             if name not in documents:
                 raise UserError(f"{name} can no longer be read.")
             Path(copy).parent.mkdir(exist_ok=True)
-            write_private(Path(copy), knob_edits.edit_document(documents[name], each.config_edits[name]).encode())
+            write_private(Path(copy), knob_edits.edit_document(documents[name], plan.edits_of(each)[name]).encode())
     if spec.checkpoints:
         write_private(folder / _MATCHES_FILE, json.dumps(executor.on_disk(inspect.stamps, spec.checkpoints)).encode())
     command, edits = command_of(home, job, attempt)
@@ -106,8 +108,11 @@ def for_command(command: list[str], home: Home, job: Job, number: int, plan: Pla
     env[layout.MARKER] = marker(job, number)
     if plan.gpus:
         env |= variables_for([device for device in devices if device.uuid in plan.gpus])
-    host = socket.gethostname()
-    return Launch(command, job.spec.cwd, env, shell.umask, limits, shell.cpus, shell.terminal, shell.stdin, host=host)
+    if job.spec.trial:
+        env[layout.TRIAL_VARIABLE] = str(home.job(job.id) / "trial")
+    launch = Launch(command, job.spec.cwd, env, shell.umask, limits, shell.cpus, shell.terminal, shell.stdin)
+    guards = users_command(home, job).may_replace_pythonpath
+    return dataclasses.replace(launch, host=socket.gethostname(), guards_pythonpath=guards)
 
 
 def _on_nodes(launch: Launch, spec: JobSpec, plan: Plan, shell: Shell) -> Launch:

@@ -98,6 +98,7 @@ class Monitor:
             observer.note_devices(self._devices())
             self.reporter.check_training()
             self.reporter.check_recovery()
+            self.reporter.check_crash_cost()
             self.reporter.check_stall()
             is_quiet = (seen.ranks or seen.heartbeats) and observer.clock.quiet > _SPY_AFTER_SECONDS
             if is_quiet and self._spying.allows(every=_SPY_SECONDS):
@@ -118,6 +119,8 @@ class Monitor:
         if not only_alerts and (peer := self.observer.nodes.reason_to_stop(time.monotonic())):
             return peer
         stop = stops.reason_to_stop(seen, clock, spec.hang_timeout, self._attempt.plan)
+        if spec.trial and not stop:
+            return stops.end_of_check(seen)
         if not stop or stop.proof:  # the probe holds the process, so there is nothing to leave alone
             return stop
         if stop.reason == StopReason.HANG:  # the restart's own alert says it all

@@ -20,6 +20,7 @@ class Purpose(enum.StrEnum):
     ROLLBACK = "rollback"
     BACKUP = "backup"  # of what a restart may replace
     UNTIL_PROVEN = "until_proven"  # backups that a proven resume makes needless
+    RESTORE = "restore"  # of those, after a resume that came to nothing
     UNDO = "undo"
 
 
@@ -85,12 +86,19 @@ class MoveJournal:
         for batch in self._of(attempt, Purpose.UNTIL_PROVEN):
             self._disks[batch.disk](custody.play, [Move(MoveAction.DROP, move.target, "") for move in batch.moves])
 
-    def settle(self, attempt: int) -> dict[str, str]:
-        """Once it has ended. Returns the files that it replaced, with where their old content is kept."""
+    def settle(self, attempt: int, *restored: Purpose) -> dict[str, str]:
+        """Once it has ended. Returns the files that it replaced, with where their old content is kept.
+
+        Backups with a `restored` purpose are put back instead.
+        """
+        self._catch_up()
         kept: dict[str, str] = {}
         for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN):
             call = self._disks[batch.disk]
             call(custody.play, call(backups.needless, batch.moves))
+            if batch.purpose in restored:
+                request = batch.moves, self._job.spec.cwd, f"job-{self._job.id}-attempt-{attempt}-unused"
+                self._play(Batch(Purpose.RESTORE, attempt, batch.disk, call(backups.restoring, request)))
             kept |= call(backups.remaining, batch.moves)
         return kept
 

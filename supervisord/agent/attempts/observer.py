@@ -1,5 +1,7 @@
 """Reading a running attempt's spools into an observation. A new agent reads them again, and knows as much."""
 
+import contextlib
+import dataclasses
 import logging
 import socket
 import threading
@@ -10,11 +12,15 @@ from ....exporters.devices import reporter, selection
 from ....exporters.protocol.devices import Device
 from ....exporters.protocol.records import Heartbeat, Record
 from ....exporters.protocol.runs import EVERY_RUN, Proof
-from ...model.attempt import Outcome, RankSummary
+from ...checkpoints import command_files
+from ...executors.base import UnreachableError
+from ...model.attempt import Outcome, PastAttempt, RankSummary
 from ...model.checkpoint import Checkpoint
+from ...model.resumption import Outlook
 from ...observe import summary
 from ...observe.observation import Observation
 from ...observe.stall_clock import StallClock
+from ...recovery import outlook
 from ...spool.nodes import Nodes
 from ...spool.reader import Spool
 from .running import RunningAttempt
@@ -34,6 +40,7 @@ class Observer:
         self.devices_by_host: dict[str, Sequence[Device]] = {}
         # Remembered, because a dead rank holds none.
         self._uuid_of_rank = {0: attempt.plan.gpus[0]} if len(attempt.plan.gpus) == 1 else {}
+        self.outlook: Outlook | None = None  # as `update_outlook` last found it
         self._lock = threading.Lock()
 
     @property
@@ -51,10 +58,21 @@ class Observer:
                 self.nodes.note_output(spool, output)
                 with self._lock:
                     self.seen.add_output(output.decode(errors="replace"), time.time())
+        self._read_documents()
         if not self.attempt.executor.unreachable:  # the work that the others wait for may be where we cannot see
             busy = {rank for rank, device in self.device_of_rank.items() if device.values.get("utilization_ratio")}
             with self._lock:
                 self.clock.note(self.seen, time.monotonic(), has_output, busy)
+
+    def _read_documents(self) -> None:
+        scripts, spec = self.seen.scripts, self.attempt.spec
+        while scripts.unread:
+            script = scripts.unread.pop()
+            given = [word for run in self.seen.runs.all() if run.program == script.program for word in run.arguments]
+            with contextlib.suppress(UnreachableError, OSError):
+                found = self.attempt.executor.on_disk(command_files.documents, [*given, *script.documents], spec.cwd)
+                with self._lock:
+                    scripts.add_documents(script.program, found)
 
     def _add(self, records: Iterable[Record]) -> None:
         with self._lock:
@@ -99,6 +117,17 @@ class Observer:
         hosts = [] if self.attempt.spec.is_local else [spool.host for spool in self.nodes.spools]
         with self._lock:
             return summary.outcome(self.seen, self.seconds(now), self._uuid_of_rank, hosts)
+
+    def as_past(self, now: float) -> PastAttempt:
+        """As if it had ended."""
+        outcome, checkpoints = self.outcome(now), self.checkpoints()
+        with self._lock:
+            scripts = self.seen.scripts.summary(checkpoints)
+        return PastAttempt(self.attempt.plan, dataclasses.replace(outcome, scripts=scripts), checkpoints)
+
+    def update_outlook(self, earlier: Sequence[PastAttempt], alert_only: bool) -> None:
+        spec = dataclasses.replace(self.attempt.spec, alert_only=alert_only or self.attempt.spec.alert_only)
+        self.outlook = outlook.of(spec, [*earlier, self.as_past(time.time())])
 
     def ranks(self) -> list[RankSummary]:
         with self._lock:

@@ -33,17 +33,19 @@ def arrange(home: Home, job: Job, executor: Executor, journal: MoveJournal) -> N
     had_finished = run is not None and run.state == RunState.FINISHED and not is_rollback
     is_resumed = plan.checkpoint is not None and plan.checkpoint.is_own and not had_finished
     own = [f.path for c in line[-_NEWEST_HELD:] if c.health != CheckpointHealth.PARTIAL for f in c.files if f.is_part]
-    if is_resumed and spec.keep_checkpoints:
-        is_guarded = plan.checkpoint is not None and plan.checkpoint.step is not None
-        request_own = search._replace(linked=own) if is_guarded else search._replace(named=own)
+    if is_resumed and (spec.keep_checkpoints or plan.is_guess):
+        is_seen_by_probe = plan.checkpoint is not None and plan.checkpoint.step is not None
+        request_own = search._replace(linked=own) if is_seen_by_probe else search._replace(named=own)
         journal.carry_out(Purpose.UNTIL_PROVEN, attempt.number, backups.moves_for, request_own)
-    if not is_resumed or lineage.others(past, plan.run):
+    has_others = bool(lineage.others(past, plan.run))
+    if not is_resumed or has_others or plan.is_guess:
         words = [*spec.command, *(word for each in past for run in each.outcome.runs for word in run.arguments)]
         named = [path for each in past for path in each.outcome.written]
         named += [file.path for each in past for c in each.checkpoints if c.is_own for file in c.files]
         folders = executor.on_disk(inspect.folders_named, words, spec.cwd)
         search = search._replace(named=named, folders=folders, leaving=own if is_resumed else [])
-        journal.carry_out(Purpose.BACKUP, attempt.number, backups.moves_for, search)
+        purpose = Purpose.UNTIL_PROVEN if is_resumed and not has_others else Purpose.BACKUP
+        journal.carry_out(purpose, attempt.number, backups.moves_for, search)
 
 
 def _written_by_run(past: PastAttempt, run: str | None) -> tuple[list[str], float]:

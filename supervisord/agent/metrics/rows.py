@@ -96,6 +96,13 @@ class MetricRows:
         yield labels, values
         for layer, norm in (rank.newest.layers or {}).items():
             yield {**labels, "layer": layer}, {"rank_layer_grad_norm": norm}
+        for name, loss, own_norm, rate in list(rank.optimizers.values()):
+            own = {
+                "rank_optimizer_loss": loss,
+                "rank_optimizer_grad_norm": own_norm,
+                "rank_optimizer_learning_rate": rate,
+            }
+            yield {**labels, "optimizer": name}, own
         if live and (found := by_host.get(host)) and (device := selection.of_rank(found, rank.device, rank.pid)):
             values = {f"rank_gpu_{name}": device.values.get(name) for name in _FROM_DEVICE}
             values["rank_gpu_process_memory_bytes"] = device.processes.get(pid)

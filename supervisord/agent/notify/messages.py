@@ -19,7 +19,7 @@ from ...model.finding import Finding
 from ...model.rule import Action
 from ...model.verdict import Diagnosis
 from ...store.tables import Job, Outgoing
-from ...text.formats import printable
+from ...text.formats import printable, with_job_id
 from ...text.language import Text, join
 from ...text.masking import mask
 from ...text.sentences import alerts as say
@@ -104,7 +104,7 @@ def _send(
     finding: Finding | None = None,
     plot: str | None = None,
 ) -> None:
-    if (job.muted_until or 0) > time.time():
+    if (job.muted_until or 0) > time.time() or job.spec.trial:
         return
     config, number, step = context.config, job.attempts[-1].number, outcome.last_step
     host = (diagnosis and diagnosis.host) or socket.gethostname()
@@ -121,7 +121,7 @@ def _send(
     quoted = [line.text for line in diagnosis.evidence[:5]] if diagnosis else finding.evidence if finding else ()
 
     def shown(text: Text, language: str) -> str:
-        return printable(mask(secrets.mask(text.get(language))))
+        return printable(mask(secrets.mask(with_job_id(text.get(language), job.id))))
 
     for channel in config.channels:
         language = channel.language

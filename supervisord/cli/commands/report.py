@@ -17,7 +17,7 @@ from ...home import shells
 from ...model.errors import UserError
 from ...spool.tail import Tail
 from ...text.formats import duration, printable
-from ...text.language import Text, locale_language
+from ...text.language import Text, join, locale_language
 from ...text.masking import mask
 from ..client import Client
 from ..views import chart, job_text
@@ -31,6 +31,9 @@ _USES = {
     "starting": ("blue", Text("starting, stalled or stopping", "启动、停滞或退出")),
     "waiting": ("yellow", Text("waiting between attempts", "两次尝试之间的等待")),
 }
+_LOSS, _NORM, _RATE = Text("Loss", "损失"), Text("Gradient norm", "梯度范数"), Text("Learning rate", "学习率")
+_BY_RANK, _ATTEMPT = Text("Loss of each rank", "各 rank 的损失"), Text("attempt", "尝试")
+_OF_RUN = Text(", run {number}: {name}", "，训练 {number}：{name}")
 _LOG_BYTES, _LOG_LINES, _MOST_NODES, _MOST_ROWS = 32 << 10, 60, 4, 500
 
 
@@ -55,19 +58,33 @@ def _log_ends(client: Client, job: schemas.Job) -> Iterator[tuple[str, str]]:
                 yield f"{attempt['number']}" + (f" ({hosts[spool]})" if hosts else ""), "\n".join(shown)
 
 
-def _charts(job: schemas.Job, curves: list[schemas.Curve], language: str) -> Iterator[tuple[str, chart.Chart | None]]:
-    """A pair for each run."""
+def _charts(job: schemas.Job, curves: list[schemas.Curve]) -> Iterator[tuple[Text, Text, chart.Chart | None]]:
+    """For each run: a title, what its lines stand for, and the chart."""
     names: dict[int | None, str] = (
         {run["number"]: printable(run["name"]) for run in job["runs"]} if job_text.has_several_runs(job) else {None: ""}
     )
     resumed = [a for a in job["attempts"][1:] if a["resumed_step"] or not a["resumed_from"]]
     for number, name in names.items():
-        own = {c["attempt"]: run["points"] for c in curves for run in c["runs"] if run["run"] == number}
-        own = own if number else {curve["attempt"]: curve["points"] for curve in curves}
-        rollbacks = {a["number"]: a["resumed_step"] or 0 for a in resumed if number in (None, a["run"])}
-        whose = Text(f", run {number}: {name}", f"，训练 {number}：{name}") if number else Text()
-        for column, title in enumerate((Text("Loss", "损失"), Text("Gradient norm", "梯度范数")), 1):
-            yield title.get(language) + whose.get(language), chart.of(own, column, rollbacks)
+        own: dict[int, schemas.Curve | schemas.RunCurve] = {curve["attempt"]: curve for curve in curves}
+        if number:
+            own = {curve["attempt"]: run for curve in curves for run in curve["runs"] if run["run"] == number}
+        restarts = [
+            chart.Restart(a["number"], a["resumed_step"] or 0, a["is_rollback"])
+            for a in resumed
+            if number in (None, a["run"])
+        ]
+        whose = _OF_RUN(number=number, name=name) if number else Text()
+        losses = [(attempt, [(step, loss) for step, loss, _ in each["points"]]) for attempt, each in own.items()]
+        norms = [(attempt, [(step, norm) for step, _, norm in each["points"]]) for attempt, each in own.items()]
+        rates = [(attempt, each["rates"]) for attempt, each in own.items()]
+        for title, series in ((_LOSS, losses), (_NORM, norms), (_RATE, rates)):
+            yield join([title, whose], ""), _ATTEMPT, chart.of(series, restarts)
+        by_rank = [
+            (int(rank), [(step, loss) for step, loss, _ in points])
+            for each in own.values()
+            for rank, points in ({0: each["points"], **each["ranks"]} if each["ranks"] else {}).items()
+        ]
+        yield join([_BY_RANK, whose], ""), Text("rank"), chart.of(by_rank, restarts)
 
 
 def _page(client: Client, job: schemas.Job) -> str:
@@ -85,7 +102,7 @@ def _page(client: Client, job: schemas.Job) -> str:
         say=lambda en, zh: Text(en, zh).get(language),
         headline=f"{job_text.headline(job)}. {time.strftime('%Z (UTC%z)')}",
         size=chart,
-        charts=_charts(job, curves["attempts"], language),
+        charts=_charts(job, curves["attempts"]),
         runs=job_text.run_rows(job, _MOST_ROWS) if job_text.has_several_runs(job) else [],
         spent=spent,
         events=[(job_text.local(e.time), e._replace(lines=[*map(printable, e.lines)])) for e in job_text.timeline(job)],

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,10 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     return values | flags
 
 
-def _prepare(arguments: Namespace, terminal: list[int] | None = None) -> submission.Submission:
-    prepared = submission.prepare(_options(arguments), terminal)
+def prepare(
+    arguments: Namespace, terminal: list[int] | None = None, more: Mapping[str, object] | None = None
+) -> submission.Submission:
+    prepared = submission.prepare({**_options(arguments), **(more or {})}, terminal)
     given = stdin.take(prepared.job.command)
     if given is None:
         note("warning: stdin is a pipe with nothing in it yet, so the job's is empty. To say so: < /dev/null")
@@ -55,7 +58,7 @@ def _prepare(arguments: Namespace, terminal: list[int] | None = None) -> submiss
 
 def submit(arguments: Namespace) -> None:
     client = Client()
-    job = submission.send(client, _prepare(arguments))
+    job = submission.send(client, prepare(arguments))
     if arguments.json:
         print_json(job)
     else:
@@ -66,7 +69,7 @@ def submit(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> int:
     screen = sys.stderr if arguments.json else sys.stdout
     size = os.get_terminal_size(screen.fileno()) if screen.isatty() else None
-    prepared = _prepare(arguments, size and [size.lines or 24, size.columns or 80])
+    prepared = prepare(arguments, size and [size.lines or 24, size.columns or 80])
     if arguments.foreground:
         from . import foreground
 

@@ -39,8 +39,8 @@ def lasted(start: str, end: str | None) -> str:
     return duration((until - datetime.datetime.fromisoformat(start)).total_seconds())
 
 
-def short(value: object) -> object:
-    return f"{value:.4g}" if isinstance(value, float) else value
+def short(value: object, digits: int = 4) -> object:
+    return f"{value:.{digits}g}" if isinstance(value, float) else value
 
 
 def listing(jobs: list[schemas.Summary]) -> list[str]:
@@ -125,6 +125,11 @@ def of_job(job: schemas.Job) -> list[str]:
         keys = ("rank", "host", "pid", "step", "loss", "grad_norm", "learning_rate")
         rows = [[short(rank.get(key)) for key in keys] for rank in job["ranks"][:_SHOWN]]
         lines += ["", *table([[key.upper().replace("_", " ") for key in keys], *rows])]
+    if own := [(rank["rank"], *each.values()) for rank in job["ranks"][:_SHOWN] for each in rank["optimizers"]]:
+        lines += [
+            "",
+            *table([("RANK", "OPTIMIZER", "LOSS", "GRAD NORM", "LEARNING RATE"), *([*map(short, row)] for row in own)]),
+        ]
     several = has_several_runs(job)
     if several:
         lines += ["", *table(run_rows(job, _RUNS_SHOWN))]
@@ -132,6 +137,8 @@ def of_job(job: schemas.Job) -> list[str]:
         rows = [[c["run"], c["attempt"], c["step"], c["health"], _whereabouts(c)] for c in job["checkpoints"][-_SHOWN:]]
         head: list[object] = ["RUN", "ATTEMPT", "STEP", "HEALTH", "CHECKPOINT"]
         lines += ["", *table([row[not several :] for row in (head, *rows)])]
+    if job["after_a_crash"]:
+        lines += ["", job["after_a_crash"]["summary"]]
     if job["held_bytes"]:
         how = " `trainmedic clean --links` frees that." if job["ended"] else ""
         lines += ["", f"Our links to replaced checkpoints take {size(job['held_bytes'])}.{how}"]

@@ -49,9 +49,27 @@ PROBE_FAULT = Text(
     "探针的 {part} 部分出错后已关闭，任务不受影响：{why}",
 )
 PROBE_ABSENT = Text(
-    "The probe did not load (a container, python -I, or a wrapper that replaces PYTHONPATH), so progress is read "
-    "from the output.",
-    "探针未加载（容器、python -I，或包装脚本覆盖了 PYTHONPATH），进度改从输出中读取。",
+    "The probe did not load, so progress is read from the output, and checkpoints are not seen. {cure}",
+    "探针未加载，进度改从输出中读取，也无法观察到检查点。{cure}",
+)
+NO_STEP_SEEN = Text(
+    "The probe sees no PyTorch training in this job, so progress is read from the output. If it trains in a container "
+    "or on another machine, put `trainmedic run --foreground --` before the command in there.",
+    "探针没有在此任务中看到 PyTorch 训练，进度改从输出中读取。如果训练在容器或另一台机器上进行，请在那里的命令前加上 "
+    "`trainmedic run --foreground --`。",
+)
+CURE_FLAG = Text("Start Python without -I, -E or -S.", "启动 Python 时请去掉 -I、-E 或 -S。")
+CURE_PYTHONPATH = Text(
+    'Put this line just before the training command: export PYTHONPATH="$TRAINMEDIC_SITE:$PYTHONPATH"',
+    '请在训练命令之前加上这一行：export PYTHONPATH="$TRAINMEDIC_SITE:$PYTHONPATH"',
+)
+CURE_ENVIRONMENT = Text(
+    "Something such as `env -i`, sudo or --cleanenv drops our variables. Put `trainmedic run --` after it.",
+    "`env -i`、sudo 或 --cleanenv 之类的命令清空了环境变量。请把 `trainmedic run --` 放在它之后。",
+)
+CURE_CONTAINER = Text(
+    "Install trainmedic in the container, and start the training there with: trainmedic run --foreground -- COMMAND",
+    "请在容器内安装 trainmedic，并在其中这样启动训练：trainmedic run --foreground -- 命令",
 )
 RATE_SCALED = Text(
     "The optimizer's learning rate is {built_rate:g}, which is {ratio:.3g} times {name} {given:g}. The script may "

@@ -63,6 +63,11 @@ RATE_NEEDS_PROBE = Text(
     "the optimizer state of any checkpoint too.",
     "探针未能在此任务中加载，无法让更低的学习率生效。请自行调低，包括检查点中优化器状态里的学习率。",
 )
+RATE_OF_MANUAL_UPDATES = Text(
+    "The script updates its weights without torch.optim, and its command sets no learning rate that we could lower. "
+    "Lower it yourself.",
+    "脚本不通过 torch.optim 更新权重，命令中也没有可以调低的学习率。请自行调低。",
+)
 NAN_AT_ANY_RATE = Text(
     "The NaN comes at step {step} whatever the learning rate. Look at that step's data, or at fp16 overflow.",
     "无论学习率多少，NaN 都出现在第 {step} 步。请检查该步的数据，或是否存在 fp16 溢出。",
@@ -111,9 +116,11 @@ NODE_EXCLUDED = Text("the node {host} excluded", "排除节点 {host}")
 AVOIDING_NODES = Text("the same settings, avoiding {nodes:list}", "设置不变，避开节点 {nodes:list}")
 ONCE_WRITABLE = Text("the same settings, once {folder} takes writes again", "设置不变，待 {folder} 恢复可写后启动")
 NO_WAY_TO_RESUME = Text(
-    "The job wrote checkpoints ({example}), and starting over could overwrite them. To let it resume, give "
+    "The job wrote checkpoints ({example}), and starting over could overwrite them. The script shows no way to resume: "
+    "it has no such option, and does not look for them. If it has a way, give "
     "--resume-with '--resume {{checkpoint}}' (in your script's words) or --resumes-itself.",
-    "任务已写入检查点（{example}），从头开始可能会覆盖它们。如需自动续训，请提供 --resume-with '--resume "
+    "任务已写入检查点（{example}），从头开始可能会覆盖它们。脚本没有续训选项，也不会自行查找检查点。如果它其实可以续训，"
+    "请提供 --resume-with '--resume "
     "{{checkpoint}}'（按脚本的参数写法）或 --resumes-itself。",
 )
 UNSEEN_SAVE = Text(

@@ -23,10 +23,11 @@ def uses():
     for tree in SOURCES.values():
         nodes = list(ast.walk(tree))
         given = {node.func: {word.arg for word in node.keywords} for node in nodes if isinstance(node, ast.Call)}
-        modules = [node.name for node in nodes if isinstance(node, ast.alias) and node.asname == "say"]
+        aliases = (node for node in nodes if isinstance(node, ast.alias))
+        modules = {node.asname: node.name for node in aliases if (node.asname or "").startswith("say")}
         for node in nodes:
-            if modules and isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "say":
-                yield modules[0], node.attr, given.get(node, set())
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in modules:
+                yield modules[node.value.id], node.attr, given.get(node, set())
 
 
 def test_each_sentence_is_said_and_gets_a_value_for_each_blank():

@@ -94,15 +94,14 @@ def two_optimizers():
     models = [net(), net()]
     optimizers = [sgd(models[0].parameters()), torch.optim.Adam(models[1].parameters())]
     for step in range(STEPS):
-        total = 0.0
-        for model, optimizer in zip(models, optimizers):  # noqa: B905
+        for optimizer in optimizers:
             optimizer.zero_grad()
-            loss = loss_of(model, step)
-            loss.backward()
-            total += loss.item()
+        loss = sum(loss_of(model, step) for model in models)
+        loss.backward()
+        for optimizer in optimizers:
             optimizer.step()
         # Until the second has stepped once, nothing shows that the first step is not the whole of it.
-        truths.append({"loss": total, "grad_norm": norm(*models)} if step else {})
+        truths.append({"loss": loss.item(), "grad_norm": norm(*models)} if step else {})
 
 
 def closure():

@@ -1,0 +1,34 @@
+"""What is known of a resume before it is needed: how it would be done, and what a trial showed it to restore."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..text.language import Text
+
+
+class Outlook(NamedTuple):
+    would_resume: bool
+    summary: Text
+
+
+class StatePart(enum.StrEnum):
+    WEIGHTS = "weights"
+    OPTIMIZER = "optimizer"
+    SCHEDULE = "schedule"
+    DATA_POSITION = "data_position"
+    RANDOM_STATE = "random_state"
+
+
+class Restoration(enum.StrEnum):
+    RESTORED = "restored"
+    LOST = "lost"
+    UNUSED = "unused"  # the script has none, or its steps do not depend on it
+    UNKNOWN = "unknown"
+
+
+class PartChecked(NamedTuple):
+    part: StatePart
+    state: Restoration
+    ranks: Sequence[int] = ()  # that lost it
+    fix: Text = Text()
