@@ -1,6 +1,6 @@
 """Public trainers, each healthy and killed, with no option of ours: programs.py FOLDER [NAME...]
 
-Each is installed into an environment of its own in FOLDER. distilgpt2 is downloaded. Four runs are compared by their
+Each is installed into an environment of its own in FOLDER. A tokenizer is downloaded. Four runs are compared by their
 weights after each step: bare and under trainmedic; and killed, then resumed by hand and by trainmedic.
 """
 
@@ -40,15 +40,14 @@ class Program(NamedTuple):
 PROGRAMS = {
     "trl": Program(
         f"trl peft {CPU_TORCH}",
-        f"trl sft --model_name_or_path distilbert/distilgpt2 --dataset_name {{data}}/text --use_peft "
-        f"--max_length 24 {SMALL}",
+        f"trl sft --model_name_or_path {{data}}/tiny --dataset_name {{data}}/text --use_peft --max_length 24 {SMALL}",
         25,
         BY_TRAINER,
         "out/checkpoint-20",
     ),
     "llamafactory": Program(
         f"llamafactory {WITH_VISION}",
-        "llamafactory-cli train --model_name_or_path distilbert/distilgpt2 --stage pt --do_train "
+        "llamafactory-cli train --model_name_or_path {data}/tiny --stage pt --do_train "
         f"--finetuning_type lora --dataset_dir {{data}} --dataset text --cutoff_len 24 "
         f"--overwrite_output_dir true {SMALL}",
         25,
@@ -164,7 +163,7 @@ def run(name: str, case: str, environment: Path, data: Path) -> tuple[list[str],
 
 def compare(name: str, environment: Path, data: Path) -> None:
     print(f"\n{name}: {install(PROGRAMS[name], environment)}", flush=True)
-    if "{data}/tiny" in PROGRAMS[name].command:
+    if "{data}/tiny" in PROGRAMS[name].command:  # by each version of Transformers for itself
         subprocess.run([environment / "bin/python", "-c", TINY_MODEL, data / "tiny"], check=True)
     for case in ("healthy", "killed"):
         bare, _ = run(name, case, environment, data)

@@ -21,6 +21,7 @@ from ..recovery.situation import CannotError
 from ..store import transitions
 from ..store.database import find_job
 from ..store.tables import Job
+from ..text.formats import with_job_id
 from ..text.language import Text
 from .attempts import read_situation
 from .attempts.move_journal import MoveJournal
@@ -126,7 +127,7 @@ class Requests:
                 if not from_scratch:
                     resume.check_possible(situation, by_hand=True)
             except CannotError as error:
-                why = error.reason.get("en")
+                why = with_job_id(error.reason.get("en"), job_id)
                 raise UserError(f"Not restarted. {why} `restart` takes these options, and --from-scratch.") from None
             with self._context.database.transaction() as session:
                 stored = find_job(session, job_id)

@@ -48,7 +48,7 @@ def moves_for(rollback: Rollback) -> list[Move]:
         elif source and is_needed:
             raise PermissionError(
                 f"{file.path} is not the file that the job wrote, so it was left alone and nothing was rolled back. "
-                "Move it away, and run `trainmedic restart JOB`."
+                "Move it away, and restart the job."
             )
     unfinished = dict(_unfinished_folders(going, rollback))
     going.update((path, folder) for folder, paths in unfinished.items() for path in paths if path not in going)

@@ -81,7 +81,7 @@ def _all(options: Sequence[Option], search: Search, checkpoint: Checkpoint) -> I
     if any(map(_is_on, clear)):
         yield Guess()
     yield from _pairs(paths, checkpoint)
-    if switches and paths:
+    if paths and switches and "auto" not in switches[0].name:  # as in --resume --resume-path FILE
         yield from (switches[0] + guess for guess in naming(paths[0], 0))
     yield from (guess for each in paths if each in clear for guess in naming(each, 0))
     yield from switches

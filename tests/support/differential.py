@@ -89,6 +89,7 @@ def draw(seed):
             pick.randrange(SHAPES[shape][2]),
             every * pick.randint(1, 5) if "save" in fault else pick.randint(2, 50),
         ],
+        "is_told": pick.random() < 0.5,  # otherwise trainmedic has to work out the option
     }
 
 
@@ -120,7 +121,8 @@ def compare(medic, folder, habits):
     """Returns how the job came out, and raises AssertionError where it was harmed."""
     work, env = lay_out(folder / "watched", habits)
     option = {"--resume-with": ["--resume-with", "--resume {checkpoint}"], "": []}.get(habits["option"])
-    options = [*(["--resumes-itself"] if option is None else option), "--cwd", work, "--env", f"TRUTH={env['TRUTH']}"]
+    option = (["--resumes-itself"] if option is None else option) * habits["is_told"]
+    options = [*option, "--cwd", work, "--env", f"TRUTH={env['TRUTH']}"]
     number = medic.submit(*SHAPES[habits["shape"]][0], options=options)
     job = until(lambda: (got := medic.job(number))["ended"] and got, f"job {number} to end")
     try:
@@ -150,7 +152,8 @@ def check_results(medic, folder, job, habits, found):
     if job["state"] == "failed":
         reason = last["decision"]["reason"]
         if last["diagnosis"]["category"] == "launch_config":
-            assert habits["loading"] != "right" or "another of its runs" in last["diagnosis"]["summary"], "refused"
+            is_able = habits["loading"] == "right" and habits["option"]
+            assert not is_able or "another of its runs" in last["diagnosis"]["summary"], "refused"
             return "stopped: it did not resume"
         assert reason.startswith("Not restarted. "), "no reason"
         is_plain = SHAPES[habits["shape"]][2] == 1 and habits["option"]

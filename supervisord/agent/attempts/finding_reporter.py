@@ -13,7 +13,6 @@ from ...watch import caveats, crash_cost, eta, findings, machine, peers
 from ..context import Context
 from ..notify import messages
 from ..notify.outbox import Outbox
-from ..timers import Throttle
 from .observer import Observer
 
 _UNREACHABLE_SECONDS = 30.0
@@ -27,7 +26,7 @@ class FindingReporter:
         self._context, self._outbox, self._observer, self._attempt = context, outbox, observer, observer.attempt
         self._reported: dict[str, FindingKind] = {}  # by key
         self._has_recovered = has_recovered
-        self._outlooks, self._saves = Throttle(), 0
+        self._saves, self._looked_at = 0, 0.0  # when the cost of a crash was last reckoned
         self._reached_at = time.monotonic()
         self._has_checked_sharing = not observer.attempt.spec.hosts
 
@@ -47,9 +46,9 @@ class FindingReporter:
         observer, seen, plan = self._observer, self._observer.seen, self._attempt.plan
         rank = next(iter(seen.stepping), None)
         is_first_save = seen.saves != self._saves and not observer.outlook
-        if not rank or not (self._outlooks.allows(every=_OUTLOOK_SECONDS) or is_first_save):
+        if not rank or not (is_first_save or abs(rank.last.time - self._looked_at) > _OUTLOOK_SECONDS):
             return
-        self._saves = seen.saves
+        self._saves, self._looked_at = seen.saves, rank.last.time
         earlier = self._context.database.load(self._attempt.job_id).past if self._attempt.number > 1 else []
         observer.update_outlook(earlier, self._context.config.alert_only)
         if not seen.has_probe_steps or self._attempt.spec.checkpoints:

@@ -70,9 +70,9 @@ def demo(_: Namespace) -> int:
 
 def _tour(client: Client, folder: str, texts: "queue.Queue[str]") -> int:
     _heading("Two ranks train on the CPU with a learning rate that is too high. train.py knows nothing of us.")
-    print("$ trainmedic submit --resume-with '--resume {checkpoint}' -- torchrun --nproc-per-node 2 train.py")
+    print("$ trainmedic submit -- torchrun --nproc-per-node 2 train.py")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    options = ["--name", "demo", "--cwd", folder, "--resume-with", "--resume {checkpoint}"]
+    options = ["--name", "demo", "--cwd", folder]
     if status := main(["submit", *options, "--", *torchrun, "--nproc-per-node", "2", "train.py"]):
         return status
     print("$ trainmedic logs -f demo", flush=True)

@@ -9,7 +9,7 @@ import torch
 from support.harness import BIN, free_port, program
 from support.probed import probed
 from trainmedic.exporters.probe.tensors import readback
-from trainmedic.exporters.protocol.records import FileWritten, Hello, Member, Step
+from trainmedic.exporters.protocol.records import FileWritten, Hello, Member, ScriptSeen, Step
 from trainmedic.supervisord.spool.reader import Spool
 
 STEP = """
@@ -50,9 +50,8 @@ def test_ranks_report_and_their_workers_and_launcher_do_not(tmp_path, launcher):
     records, _ = probed(tmp_path, LAUNCHERS[launcher]())
     steps = sorted((record.rank, record.step) for record in records if isinstance(record, Step))
     assert steps == [(0, 1), (0, 2), (1, 1), (1, 2)]
-    assert (
-        len({r.pid for r in records if getattr(r, "what", "") != Member.NODE and not isinstance(r, FileWritten)}) == 2
-    )
+    of_ranks = [r for r in records if not isinstance(r, FileWritten | ScriptSeen)]
+    assert len({r.pid for r in of_ranks if getattr(r, "what", "") != Member.NODE}) == 2
 
 
 def test_a_python_that_does_not_train_is_left_as_it_was(tmp_path):

@@ -10,7 +10,7 @@ import termios
 
 import pytest
 
-from support.harness import BIN, RESUME, held, program, release, until
+from support.harness import BIN, RESUME, TORCHRUN, held, program, release, until
 from trainmedic.supervisord.cli.commands.top import sparkline
 
 HOSTILE = "</pre></title><script>document.title='owned'</script><img src=x onerror=alert(1)>{{7*7}}"
@@ -114,10 +114,18 @@ def test_the_report_in_a_real_browser_with_hostile_text(medic, tmp_path):
     assert not {"script", "img", "link", "iframe", "a"} & set(tags)
     assert page.text.count(HOSTILE) >= 4
     lines = [attributes["points"].split() for tag, attributes in page.tags if tag == "polyline"]
-    assert [len(points) > 20 for points in lines] == [True] * 4
+    assert [len(points) > 20 for points in lines] == [True] * 6
+    assert "Learning rate" in page.text
     assert f"rollback to step {job['attempts'][1]['resumed_step']}" in page.text
     assert all(words in page.text for words in ("Cause: divergence", "Evidence", "steps that were done again"))
     assert "hunter2" not in page.text
+
+
+def test_the_report_has_each_ranks_loss_and_calls_a_resume_no_rollback(medic):
+    medic.run(*TORCHRUN, "train.py", "--fault", "kill:25:1")
+    page = Page(medic("report", "1", "-o", "-").stdout)
+    assert all(words in page.text for words in ("Loss of each rank", "rank 1", "resumed at step 20"))
+    assert "rollback to" not in page.text
 
 
 def test_tab_completes_commands_options_and_jobs(medic):

@@ -103,13 +103,15 @@ def test_a_nan_at_the_same_step_points_at_the_data(medic):
 
 def test_checkpoints_with_no_way_to_resume_are_left_alone_until_told_how(medic, chat):
     medic.configure(chat.config("slack"))
+    script = medic.work / "train.py"
+    script.write_text(script.read_text().replace("resume", "weiter"))
     job = medic.run("python", "train.py", "--fault", "kill:25:1", state="failed")
     assert causes(job) == ["killed"]
     alert = until(lambda: chat.texts("slack"))[0].splitlines()[0]
     assert "gave up" in alert
     assert "--resume-with" in alert
     assert "--resume-with" in medic.refuses("restart", job["id"])
-    medic("restart", job["id"], *RESUME, "--lr-scale", "0.1")
+    medic("restart", job["id"], "--resume-with", "--weiter {checkpoint}", "--lr-scale", "0.1")
     medic.finish(job["id"])
     assert result(medic)["start"] == 20
     assert result(medic)["applied_lr"] == pytest.approx(0.1 * 0.05 * 0.6, rel=1e-2)

@@ -13,6 +13,7 @@ from support.harness import JOBS, RESUME, TORCHRUN, causes, shared, until
 ITSELF = ["--resumes-itself"]
 PLAIN = {"shape": "plain", "layout": "last", "shares_folder": False, "format": "path", "dumps": False, "steps": 60}
 PLAIN |= {"optimizer": "adam", "option": "--resume-with", "loading": "right", "every": 10, "fault": "kill"}
+PLAIN |= {"is_told": True}
 EQUAL, SCALED, REPORTED = "equal", "equal, but for the announced rate", "left to go on, and reported"
 UNSAFE, NOT_RESUMED = "stopped: no safe restart", "stopped: it did not resume"
 
@@ -32,7 +33,8 @@ UNSAFE, NOT_RESUMED = "stopped: no safe restart", "stopped: it did not resume"
         ({"shape": "sweep by map", "at": [1, 35], "option": "--resumes-itself"}, EQUAL),
         ({"shape": "gan", "at": [0, 30], "fault": "kill in a save", "dumps": True}, EQUAL),
         ({"at": [0, 30], "fault": "kill in a save", "dumps": True, "layout": "folders", "option": ITSELF[0]}, EQUAL),
-        ({"at": [0, 35], "format": "zip", "option": ""}, UNSAFE),
+        ({"at": [0, 35], "format": "zip", "option": ""}, NOT_RESUMED),
+        ({"shape": "folds that skip", "at": [1, 35], "fault": "nan", "is_told": False}, SCALED),
         ({"shape": "sweep", "at": [1, 8], "option": "--resumes-itself", "loading": "weights alone"}, NOT_RESUMED),
         ({"shape": "sweep", "at": [1, 35], "option": "--resumes-itself", "loading": "wrong keys"}, NOT_RESUMED),
         ({"at": [0, 35], "loading": "wrong keys"}, NOT_RESUMED),
