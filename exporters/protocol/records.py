@@ -314,6 +314,13 @@ class StateNoted(Record):
 
 
 @dataclass
+class TrialKill(Record):
+    """The probe is about to kill its process."""
+
+    KIND = "trial_kill"
+
+
+@dataclass
 class TrialEnded(Record):
     """The probe holds the process, and waits to be stopped."""
 

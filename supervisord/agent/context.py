@@ -33,6 +33,8 @@ class Context:
     @property
     def config(self) -> config.Config:
         """As the file is now, or the last good one."""
+        if self._config_stamp() == self._stamp and not self._reloading.locked():
+            return self._config  # every job's thread asks at each look, and must not queue for the lock
         with self._reloading:
             if (stamp := self._config_stamp()) != self._stamp:
                 self._stamp = stamp

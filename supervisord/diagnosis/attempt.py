@@ -43,6 +43,8 @@ def _of_nodes(logs: Sequence[Source], ending: Ending, seen: Observation, extra: 
         evidence = (quote("runner", None, ending.exit.error),)
         summary = say.COULD_NOT_START(error=evidence[0].text)
         return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, evidence=evidence)
+    if seen.was_killed_by_trial:
+        return plain(Cause.KILLED, Confidence.HIGH, say.KILLED_BY_TRIAL, advice=())
     if ending.exit.lost == Lost.REBOOT:
         summary = say.REBOOTED
         return plain(Cause.KILLED, Confidence.HIGH, summary, advice=(), host=ending.host)

@@ -43,6 +43,7 @@ from ...exporters.protocol.records import (
     StateNoted,
     Step,
     TrialEnded,
+    TrialKill,
 )
 from ..model.run import Point, Sample
 from .network import Network
@@ -101,6 +102,7 @@ class Observation:
         self.network = Network()
         self.shortages: dict[Resource, Shortage] = {}
         self.obstacle: Obstacle | None = None
+        self.was_killed_by_trial = False
         self.trial_end: TrialEnded | None = None
         self.notes: dict[int, list[StateNoted]] = {}  # of a trial, by rank: the first few and the newest
         self._trends: dict[tuple[Resource, object], tuple[ProcessKey, ResourceTrend]] = {}
@@ -161,6 +163,8 @@ class Observation:
                 self.scripts.add(record)
             case ProbeMissing():
                 self.obstacle = record.obstacle
+            case TrialKill():
+                self.was_killed_by_trial = True
             case TrialEnded():
                 self.trial_end = self.trial_end if self.trial_end and self.trial_end.refused else record
             case StateNoted() if (record.rank or 0) < _NOTED_RANKS:

@@ -10,8 +10,9 @@ import weakref
 import zlib
 from typing import Any
 
+from ...protocol import layout
 from ...protocol.checkpoints import FileKind
-from ...protocol.records import StateNoted, TrialEnded
+from ...protocol.records import StateNoted, TrialEnded, TrialKill
 from ..channel import channel, settings
 from ..checkpoints.saves import saves
 from ..patching import FAILED, Call, Part, is_being_compiled
@@ -107,8 +108,22 @@ class Trial:
 
 
 def _kill() -> None:
+    """With the wrappers above it, which would go on to evaluate or publish a half-trained model."""
+    channel.send(TrialKill())
     sys.stdout.flush()
-    os.kill(os.getpid(), signal.SIGKILL)
+    for pid in [*_ancestors_in_the_job(os.getppid()), os.getpid()]:
+        os.kill(pid, signal.SIGKILL)
+
+
+def _ancestors_in_the_job(pid: int) -> list[int]:
+    """From the top down."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as variables, open(f"/proc/{pid}/stat", "rb") as status:
+            is_ours = f"{layout.MARKER}={os.environ[layout.MARKER]}".encode() in variables.read().split(b"\0")
+            parent = int(status.read().rpartition(b")")[2].split()[1])
+    except OSError:
+        return []
+    return [*_ancestors_in_the_job(parent), pid] if is_ours else []
 
 
 def _end() -> None:

@@ -48,6 +48,7 @@ class Monitor:
         self.ending: Ending | None = None
         self._context, self._attempt, self._devices = context, observer.attempt, devices
         self._polls, self._judgements, self._spying = Throttle(), Throttle(), Throttle()
+        self._reads = Throttle()
         self._has_standby = self._is_proven = False
 
     @property
@@ -55,13 +56,14 @@ class Monitor:
         executor = self._attempt.executor
         return Text() if self.observer.has_begun or self.ending else executor.unreachable or executor.waits_for
 
-    def look(self) -> Ending | None:
-        """Returns how the attempt ended, once every process of it is gone."""
+    def look(self, read_every: float) -> Ending | None:
+        """Returns how the attempt ended, once every process of it is gone. An exit is looked for each time."""
         self.ending = self.ending or self._ending()
         if not self.ending:
             self._poll_executor()
             if self.observer.has_begun:
-                self.observer.read()
+                if self._reads.allows(every=read_every):
+                    self.observer.read()
                 self._judge()
         return self.ending
 

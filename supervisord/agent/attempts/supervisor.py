@@ -37,6 +37,7 @@ from .running import RunningAttempt
 _log = logging.getLogger(__name__)
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.05, 0.5
 _SECONDS_A_SPOOL = 0.002  # between looks, so that looking at many takes a bounded share of a core
+_SLOWEST_READ = 0.9  # of the records, with very many spools
 _RETRY_SECONDS = 2.0
 _ADOPTION_SECONDS = 5.0
 
@@ -179,7 +180,7 @@ class Supervisor:
         job_id = monitor.observer.attempt.job_id
 
         def look() -> None:
-            if ending := monitor.look():
+            if ending := monitor.look(read_every=_SLOWEST_READ if self._look_seconds == _SLOWEST_LOOK else 0):
                 self._end(monitor, ending)
 
         went_well = self._try(job_id, look)

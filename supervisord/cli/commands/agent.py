@@ -30,6 +30,7 @@ def run(arguments: Namespace) -> None:
     from ...api import server
 
     gc.freeze()
+    gc.set_threshold(20_000)  # or a thousand ranks' records set off a full collection every few seconds
     gc.enable()
     server.run(Home.find(), arguments.detach)
 

@@ -8,6 +8,7 @@ KILLED_BEHIND_A_SHELL = Text(
     "The training process was killed after step {last_step}. The shell around it hid that, and exited with status 0.",
     "训练进程在第 {last_step} 步之后被杀掉。外层的 shell 掩盖了这一点，以状态 0 退出。",
 )
+KILLED_BY_TRIAL = Text("`trainmedic check` killed it on purpose.", "`trainmedic check` 有意杀掉了它。")
 RUN_KILLED = Text(
     "The run `{run}` was killed at step {last_step}, and the command went on without it.",
     "训练 `{run}` 在第 {last_step} 步被强制结束，命令跳过它继续执行了。",

@@ -39,7 +39,8 @@ def test_what_is_not_restored_is_named_with_its_fix(medic, loses, part, fix):
 
 
 def test_two_ranks_are_checked_and_the_result_reads_well(medic):
-    said = medic("check", "--", *TORCHRUN, "train.py").stdout
+    said = medic("check", "--", "bash", "-c", '"$@"; touch published', "-", *TORCHRUN, "train.py").stdout
+    assert not (medic.work / "published").exists()
     assert "resumed from step 10" in said
     assert "A restart loses nothing" in said
 
