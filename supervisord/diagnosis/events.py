@@ -126,6 +126,8 @@ class _Parser:
     def read(self, position: int, line: Line) -> None:
         writer = self.writers.get(line.writer) or self.writers.setdefault(line.writer, _Writer())
         if self.events.launcher.read(position, line):
+            if writer.chained and "CalledProcessError" in line.text:  # Accelerate quotes the job's stderr as a cause
+                writer.chain = [raised for raised in writer.chain if raised.frames]
             writer.frames = None if "Error" in line.text else writer.frames
             writer.message_open = False
         elif not self._read_traceback(position, line, writer):

@@ -27,7 +27,9 @@ _takes_overrides = False
 def read() -> list[Option]:
     """Call it from within the script's own call stack."""
     readers = (_of_hydra, _of_omegaconf, _of_click, _of_fire, _of_argparse)
-    found = [*_found, *(option for reader in readers for option in _part.run(list, reader()) or ())]
+    found = [*_found]
+    for reader in readers:  # each is a part of its own, as any library's next version may break ours
+        found += Part(f"options {reader.__name__[1:]}").run(list, reader()) or ()
     found = found or _part.run(list, _of_globals()) or []
     source = _main_source()
     first: dict[str, Option] = {}
@@ -107,13 +109,14 @@ def _of_click() -> Iterator[Option]:
         context = module.get_current_context(silent=True)
         for each in context.command.params if context else ():
             if each.param_type_name == "option":
+                kind = getattr(each, "type", None)  # Typer's own options have none
                 yield Option(
                     max(each.opts, key=len),
                     Syntax.SWITCH if each.is_flag else Syntax.FLAG,
                     _scalar(context.params.get(each.name)),
                     (each.help or "")[:200],
-                    tuple(map(str, getattr(each.type, "choices", ())))[:20],
-                    each.type.name.startswith("int"),
+                    tuple(map(str, getattr(kind, "choices", ())))[:20],
+                    getattr(kind, "name", "").startswith("int"),
                 )
 
 

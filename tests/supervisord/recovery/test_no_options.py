@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support.harness import causes, result, until
+from support.harness import BIN, JOBS, causes, result, until
 
 CONFIG = "train:\n  resume:   # a checkpoint\n  max_steps: 40\n"
 STYLES = [
@@ -22,6 +22,7 @@ STYLES = [
     ("with_omegaconf", [], "train.resume={checkpoint}"),
     ("with_fire", [], "--resume=True"),
     ("with_click", [], "--restore {checkpoint}"),
+    ("with_typer", [], "--resume"),
     ("with_tyro", [], "--checkpoints.resume"),
     ("with_draccus", [], "--checkpoints.resume=True"),
     ("spawned", [], "--resume {checkpoint}"),
@@ -30,8 +31,6 @@ STYLES = [
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    from support.harness import BIN, JOBS
-
     folder = tmp_path_factory.mktemp("bare")
     subprocess.run([BIN / "python", JOBS / "styled.py"], cwd=folder, env={"STYLE": "switch"}, check=True)
     return (folder / "result.json").read_text().split('"')[-2]
@@ -111,6 +110,11 @@ def test_the_probe_reaches_a_script_whose_wrapper_replaces_pythonpath(medic, und
     job = killed(medic, "path_flag", command=["sh", "run.sh"])
     assert (len(job["attempts"]), job["findings"]) == (2, [])
     assert result(medic) == {"start": 20, "weights": undisturbed}
+
+
+def test_a_script_that_is_killed_under_accelerate_launch_is_resumed(medic, undisturbed):
+    job = killed(medic, "switch", command=["accelerate", "launch", "--cpu", "styled.py"])
+    assert (causes(job), result(medic)) == (["killed", "success"], {"start": 20, "weights": undisturbed})
 
 
 def test_the_wrappers_own_pythonpath_still_works(medic):

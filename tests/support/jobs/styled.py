@@ -167,6 +167,15 @@ def with_click():
     click.command("train")(click.option("--restore", type=click.Path())(lambda restore: train(restore)))()
 
 
+def with_typer():
+    import typer
+
+    def main(resume: bool = False):
+        train(last_in("out", resume))
+
+    typer.run(main)
+
+
 @dataclasses.dataclass
 class Checkpoints:
     resume: bool = False
