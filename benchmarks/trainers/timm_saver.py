@@ -3,7 +3,9 @@
 import argparse
 import datetime
 
-import timm
+import timm.optim
+import timm.scheduler
+import timm.utils
 import torch
 
 parser = argparse.ArgumentParser()
