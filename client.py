@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from .supervisord.api.schemas import Agent, Brief, Curves, Gpu, Job, Submitted, Summary, Undone
-from .supervisord.cli import client, polling, submission
+from .supervisord.api.schemas import Agent, Brief, Curves, Gpu, Job, Save, Submitted, Summary, Undone
+from .supervisord.cli import client, polling, saving, submission
 from .supervisord.home.paths import Home
 from .supervisord.model.errors import NotFoundError, UserError
 from .supervisord.settings.toml_file import Table
@@ -57,6 +57,17 @@ class Client:
 
     def restart(self, job: str | int, lr_scale: float | None = None, from_scratch: bool = False) -> Brief:
         return cast(Brief, self._about(job, "POST", "/restart", {"lr_scale": lr_scale, "from_scratch": from_scratch}))
+
+    def checkpoint(self, job: str | int) -> Save:
+        """Returns once the save is whole on disk."""
+        return saving.checkpoint(self._agent, str(job))
+
+    def pause(self, job: str | int, force: bool = False) -> Brief:
+        """Returns once it has saved and its processes are gone."""
+        return saving.pause(self._agent, str(job), force)[0]
+
+    def resume(self, job: str | int) -> Brief:
+        return cast(Brief, self._about(job, "POST", "/resume"))
 
     def undo(self, job: str | int) -> Undone:
         """Puts back every file that the job's rollbacks moved."""

@@ -106,6 +106,8 @@ def assert_holds(new, old):
     elif isinstance(old, list):
         for pair in zip(new, old, strict=True):
             assert_holds(*pair)
+    elif isinstance(old, str):
+        assert new == old.replace(" JOB", " 1")
     else:
         assert new == (pytest.approx(old) if isinstance(old, float) else old)
 

@@ -25,6 +25,7 @@ _WATCHED = {
     "safetensors.torch": "hooks.frameworks.safetensors",
     "deepspeed.runtime.engine": "hooks.frameworks.deepspeed",
     "transformers.training_args": "hooks.frameworks.training_arguments",
+    "transformers.trainer_utils": "savers.trainer.install_utils",
     "transformers.trainer": "hooks.frameworks.transformers",
     "lightning.pytorch.trainer.trainer": "hooks.frameworks.lightning",
     "pytorch_lightning.trainer.trainer": "hooks.frameworks.lightning",

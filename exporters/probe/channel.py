@@ -28,8 +28,8 @@ class Channel:
         given = os.getenv(layout.NODE_VARIABLE)
         address = wire.decode(orders.NodeAddress, given.encode()) if given else None
         machine, name, self._pipe = address or (settings.host, settings.host, settings.pipe)
-        self._has_runner = socket.gethostname() == machine
-        self.host: str = (self._has_runner and name) or os.getenv("SLURMD_NODENAME") or socket.gethostname()
+        self.has_runner = socket.gethostname() == machine
+        self.host: str = (self.has_runner and name) or os.getenv("SLURMD_NODENAME") or socket.gethostname()
         self._file: int | None = None
         self._remote = False
         self._due: dict[str, float] = {}
@@ -37,7 +37,7 @@ class Channel:
 
     def _open(self) -> int:
         try:
-            if not self._has_runner:
+            if not self.has_runner:
                 raise FileNotFoundError
             # Open for reading too, so that a killed runner cannot bring SIGPIPE.
             return os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)

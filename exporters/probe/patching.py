@@ -93,6 +93,12 @@ class Part:
         setattr(owner, name, wrapper)
 
 
+def around(owner: Any, name: str, function: Callable[..., Any]) -> None:
+    """Call `function(original, ...)` in place of `owner.name`, where it does the job's own work: errors go on."""
+    if original := getattr(owner, name, None):
+        setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: function(original, *args, **kwargs)))
+
+
 class Call:
     """One call of a wrapped function. `before` may change its arguments, and leave a note for `after`."""
 

@@ -10,6 +10,7 @@ STANDBY = "standby.json"
 LOCK = "runner.lock"
 # Empty until the attempt is to stop. It exists from the start, because NFS remembers that a file was missing.
 ORDERS = "orders"
+SITE = "runtime/site"  # the probe, with its settings and its orders
 BUNDLE = "runtime/agent.zip"  # what else of ours runs on another node
 JOURNAL = "runner.jsonl"
 OUTPUT_PIPE = "output.fifo"
@@ -20,6 +21,7 @@ MARKER = "TRAINMEDIC_ATTEMPT"
 NODE_VARIABLE = "TRAINMEDIC_NODE"  # holds an `orders.NodeAddress`
 SITE_VARIABLE = "TRAINMEDIC_SITE"  # the folder that must be first on PYTHONPATH
 TRIAL_VARIABLE = "TRAINMEDIC_TRIAL"  # set under `trainmedic check`, to a folder for the probe
+BOARD_VARIABLE = "TRAINMEDIC_BOARD"  # a file in memory, which the ranks of a node share
 REMOTE_PREFIX = "remote-"  # of the file of a rank that has no runner on its machine
 _NODE_PREFIX = "node-"
 

@@ -67,6 +67,7 @@ class RunSettings:
     first_loss: Optional[float] = None
     best_loss: Optional[float] = None
     trainer_arguments: Dict[str, float] = field(default_factory=dict)
+    bad_steps: List[int] = field(default_factory=list)  # whose batch has ruined an earlier attempt
 
 
 class Finish(NamedTuple):
@@ -105,6 +106,8 @@ class ProbeSettings:
     keep: Optional[str] = None  # the folder for links to checkpoints
     kept_folders: List[str] = field(default_factory=list)  # with the links of earlier attempts
     kept_inodes: List[int] = field(default_factory=list)  # without devices, which a node numbers its own way
+    rescue_file: str = ""
+    save_signal: int = 0
     standby: bool = False
     batch_changed: bool = False
     max_workers: Optional[int] = None

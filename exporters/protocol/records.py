@@ -8,6 +8,7 @@ from .checkpoints import FileKind, Framework
 from .devices import Device
 from .options import Option
 from .runs import Fingerprint, Proof, Worse
+from .saving import Refusal, SaveKind
 from .wire import LineDecoder, StrEnum, Tagged, kind_of
 
 R = TypeVar("R", bound="Record")
@@ -104,6 +105,15 @@ class LoaderBuilt(Record):
     workers: int
 
 
+@dataclass
+class BatchSkipped(Record):
+    """Its gradients were not finite, so its update was left out."""
+
+    KIND = "batch_skipped"
+    step: int
+    is_own: bool = False  # this rank's own loss was not finite either
+
+
 class Adjustment(StrEnum):
     LR_SCALE = "lr_scale"
     MAX_WORKERS = "max_workers"
@@ -154,6 +164,12 @@ class RankDevice(Record):
     visible: Optional[str] = None  # the variable that numbers it
 
 
+class Phase(StrEnum):
+    LOADING = "loading"  # a model or a checkpoint, before any forward pass
+    STEP = "step"
+    EVALUATION = "evaluation"
+
+
 @dataclass
 class RankExit(Record):
     """The order of these shows who failed first."""
@@ -166,6 +182,7 @@ class RankExit(Record):
     uncaught: bool = False  # unlike a `sys.exit`, which the script may yet catch
     while_loading: bool = False  # the checkpoint that it was to resume from
     bad_loss: bool = False  # it holds a loss that is not finite
+    phase: Optional[Phase] = None  # in which the error struck
 
 
 class Member(StrEnum):
@@ -386,6 +403,38 @@ class Removed(Record):
 
 
 FileRecord = Union[Saving, Saved, Renamed, Removed]
+
+
+# Saving on demand
+
+
+@dataclass
+class CanSave(Record):
+    """The rank takes orders, and would save in this way."""
+
+    KIND = "can_save"
+    kind: SaveKind
+
+
+@dataclass
+class ExtraSave(Record):
+    """One rank's part in a save that the script did not ask for is over."""
+
+    KIND = "extra_save"
+    order: int  # 0: there was none
+    kind: SaveKind
+    step: int
+    path: Optional[str] = None
+    refusal: Optional[Refusal] = None
+    error: Optional[str] = None
+    seconds: float = 0.0
+
+
+@dataclass
+class SigtermCaught(Record):
+    """The rank will save, and then end."""
+
+    KIND = "sigterm"
 
 
 # Signs of life. Each supersedes the one before it.

@@ -1,4 +1,4 @@
-"""What users ask of the agent: submit, cancel, restart and undo."""
+"""What users ask of the agent: submit, cancel, save, pause, restart and undo."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import time
 
 from sqlalchemy import select
 
+from ...exporters.protocol.saving import SaveKind
 from ..checkpoints import custody
 from ..executors import factory, local, rendezvous
 from ..executors.base import UnreachableError
@@ -24,7 +25,9 @@ from ..store.tables import Job
 from ..text.formats import with_job_id
 from ..text.language import Text
 from .attempts import read_situation
+from .attempts.monitor import Monitor
 from .attempts.move_journal import MoveJournal
+from .attempts.save_orders import SaveRequest
 from .attempts.supervisor import Supervisor
 from .context import Context
 from .queue import admission, new_jobs, preflight
@@ -62,22 +65,58 @@ class Requests:
         with self._context.database.transaction() as session:
             return find_job(session, reference).id
 
-    def cancel(self, reference: str, force: bool = False) -> int:
+    def cancel(self, reference: str, force: bool = False, saves_first: bool = False) -> int:
         job_id = self._id(reference)
         with self._context.locks.for_request(job_id):
             with self._context.database.transaction() as session:
                 job = find_job(session, job_id)
                 job.repeats = job.repeats and job.state != JobState.QUEUED
-                if job.state in (JobState.QUEUED, JobState.RESTARTING):
+                if job.state in (JobState.QUEUED, JobState.RESTARTING, JobState.PAUSED):
                     transitions.advance(job, Event.CANCEL)
                 successor, count = new_jobs.hand_on(self._context.home, session, job), len(job.attempts)
             if job.state == JobState.CANCELLED:
                 local.stand_down(self._context.home.attempt(job_id, count + 1))
             if job.state == JobState.RUNNING:
-                self._supervisor.stop(job_id, Stop(StopReason.CANCEL, force=force))
+                self._supervisor.stop(job_id, Stop(StopReason.CANCEL, force=force, saves_first=saves_first))
         for changed in filter(None, (job, successor)):
             self._supervisor.proceed_in(0, changed.id)
         return job_id
+
+    def _monitor(self, job_id: int) -> Monitor:
+        monitor = self._supervisor.monitor(job_id)
+        if not monitor or monitor.stop or not monitor.observer.has_begun:
+            state = (
+                "being stopped"
+                if monitor and monitor.stop
+                else "waiting"
+                if monitor
+                else self._context.database.load(job_id).state
+            )
+            raise UserError(f"Job {job_id} is not running ({state}). `trainmedic show {job_id}` has its story.")
+        return monitor
+
+    def checkpoint(self, reference: str) -> tuple[int, SaveRequest]:
+        with self._context.locks.for_request(job_id := self._id(reference)):
+            return job_id, self._monitor(job_id).saves.request()
+
+    def pause(self, reference: str, force: bool) -> tuple[int, SaveRequest]:
+        with self._context.locks.for_request(job_id := self._id(reference)):
+            return job_id, self._monitor(job_id).saves.request(Stop(StopReason.PAUSE), insists=force)
+
+    def save_request(self, reference: str, attempt: int, number: int) -> tuple[int, SaveRequest]:
+        job_id = self._id(reference)
+        if not (request := self._supervisor.save_requests.get((job_id, attempt, number))):
+            raise UserError(
+                f"The agent was restarted, and has lost track of that save. See `trainmedic show {job_id}`."
+            )
+        return job_id, request
+
+    def resume(self, reference: str) -> int:
+        with self._context.locks.for_request(job_id := self._id(reference)):
+            if (state := self._context.database.load(job_id).state) != JobState.PAUSED:
+                hint = f" `trainmedic restart {job_id}` goes on with it." * (state in lifecycle.ENDED)
+                raise UserError(f"Job {job_id} is not paused ({state}).{hint}")
+            return self.restart(str(job_id), None, False, {})
 
     def unschedule(self, reference: str) -> int:
         """A run that has begun goes on."""
@@ -124,7 +163,8 @@ class Requests:
             situation = read_situation.situation(self._context, job, supervisor.executor(job), attempts, [])
             try:
                 decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch)
-                if not from_scratch:
+                will_save = live and live.seen.extra_saves.kind == SaveKind.RESUMABLE
+                if not (from_scratch or will_save):
                     resume.check_possible(situation, by_hand=True)
             except CannotError as error:
                 why = with_job_id(error.reason.get("en"), job_id)
@@ -135,6 +175,9 @@ class Requests:
                 if decision:
                     transitions.advance(stored, Event.RESTART, decision)
             if is_running:
-                supervisor.stop(job_id, Stop(StopReason.RESTART, lr_scale=lr_scale, from_scratch=from_scratch))
+                stop = Stop(
+                    StopReason.RESTART, saves_first=not from_scratch, lr_scale=lr_scale, from_scratch=from_scratch
+                )
+                supervisor.stop(job_id, stop)
         supervisor.proceed(job_id)
         return job_id

@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from ..agent.attempts import stacks
+from ..agent.attempts.save_orders import SaveRequest
 from ..agent.daemon import Agent
 from ..home import shells
 from ..model.errors import UserError
@@ -17,6 +18,7 @@ from ..settings import job_options
 from ..settings.toml_file import Table
 from ..store.database import find_job
 from ..store.tables import Attempt, Job
+from ..text.formats import with_job_id
 from ..watch import stack_summary
 from . import bodies, schemas, trial_view
 from .job_view import JobView
@@ -51,9 +53,45 @@ def jobs(agent: TheAgent, language: Language, limit: Annotated[int | None, Query
 
 
 @router.post("/{job:path}/cancel", response_model=schemas.Brief)
-def cancel(agent: TheAgent, job: str, language: Language, force: bool = False) -> Response:
-    """Answers at once. The state changes when the job's processes are gone."""
-    return answer(schemas.Brief, _brief(agent, agent.requests.cancel(job, force), language))
+def cancel(agent: TheAgent, job: str, language: Language, force: bool = False, save: bool = False) -> Response:
+    """Answers at once. The state changes when the job's processes are gone. With `save`, it saves first if it can."""
+    return answer(schemas.Brief, _brief(agent, agent.requests.cancel(job, force, save), language))
+
+
+def _save(agent: Agent, job_id: int, request: SaveRequest, language: str) -> Response:
+    result = request.result
+    note = with_job_id(result.note.get(language), job_id) if result else ""
+    save = schemas.Save(
+        attempt=request.attempt,
+        order=request.number,
+        state="pending" if not result else "saved" if result.path else "refused",
+        step=result.step if result else None,
+        path=result.path if result else None,
+        note=shells.secrets(agent.context.home, job_id).mask(note) or None,
+    )
+    return answer(schemas.Save, save)
+
+
+@router.post("/{job:path}/checkpoint", response_model=schemas.Save)
+def checkpoint(agent: TheAgent, job: str, language: Language) -> Response:
+    """Answers at once. Ask `saves` until its state is no longer `pending`."""
+    return _save(agent, *agent.requests.checkpoint(job), language)
+
+
+@router.post("/{job:path}/pause", response_model=schemas.Save)
+def pause(agent: TheAgent, job: str, language: Language, force: bool = False) -> Response:
+    """As `checkpoint`. The job is stopped once that is saved, and with `force` also if it is refused."""
+    return _save(agent, *agent.requests.pause(job, force), language)
+
+
+@router.get("/{job:path}/saves", response_model=schemas.Save)
+def saves(agent: TheAgent, job: str, language: Language, attempt: int, order: int) -> Response:
+    return _save(agent, *agent.requests.save_request(job, attempt, order), language)
+
+
+@router.post("/{job:path}/resume", response_model=schemas.Brief)
+def resume(agent: TheAgent, job: str, language: Language) -> Response:
+    return answer(schemas.Brief, _brief(agent, agent.requests.resume(job), language))
 
 
 @router.post("/{job:path}/unschedule", response_model=schemas.Brief)

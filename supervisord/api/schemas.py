@@ -136,6 +136,17 @@ class Outlook(TypedDict):
     summary: str
 
 
+class Save(TypedDict):
+    """An order to save, and what has become of it."""
+
+    attempt: int
+    order: int
+    state: Literal["pending", "saved", "refused"]
+    step: int | None
+    path: str | None
+    note: str | None  # why it was refused, or why no restart goes on from it
+
+
 class Brief(Summary):
     cwd: str
     options: dict[str, Any]  # the keys of a job file

@@ -62,6 +62,8 @@ def _job_options(parser: Any) -> None:
     add("--cwd", metavar="DIR", help="the job's directory (default: this one)")
     _resume_options(parser)
     add("--checkpoints", metavar="GLOB", help="where checkpoints appear, if not written by torch.save")
+    add("--checkpoint-every", metavar="TIME", help="save at least this often, whatever the script's own interval")
+    add("--save-signal", metavar="SIG", help="the script saves when it gets this signal, such as USR1")
     add("--max-restarts", type=int, metavar="N", help="restarts in a row without new progress (default: 5)")
     add("--hang-timeout", metavar="TIME", help="restart after this long without progress (default: learnt)")
     for flag, key, value, text in (
@@ -73,6 +75,7 @@ def _job_options(parser: Any) -> None:
         ),
         ("--standby", "standby", True, "keep warm interpreters ready, for restarts without the imports"),
         ("--alert-only", "alert_only", True, "diagnose and alert, but never stop or restart the job"),
+        ("--no-rescue", "rescue", False, "save nothing unasked on an exception, on SIGTERM or before a limit"),
         ("--no-keep-checkpoints", "keep_checkpoints", False, "hold no links to checkpoints that the script replaces"),
     ):
         add(flag, dest=key, action="store_const", const=value, help=text)
@@ -146,6 +149,7 @@ def build_parser() -> argparse.ArgumentParser:
     restart.add_argument("--lr-scale", type=float, metavar="X", help="multiply the learning rate in force by X")
     restart.add_argument("--from-scratch", action="store_true", help="start over; its checkpoints are moved aside")
     _resume_options(restart)
+    _saving_commands(top)
     swaps = "Whatever has one of their names by now is moved aside. Nothing is deleted."
     _command(top, "undo", "jobs.undo", "put back every file that a job's rollbacks moved", swaps, job=True)
     diagnose = _command(top, "diagnose", "diagnose.diagnose", "name the cause in any saved log", "Needs no agent.")
@@ -162,6 +166,14 @@ def build_parser() -> argparse.ArgumentParser:
     _daemon_commands(top)
     _command(top, "demo", "demo.demo", "watch a real job diverge, be rolled back and finish")
     return parser
+
+
+def _saving_commands(top: Any) -> None:
+    prints = "Prints the path once it is whole on disk. Exits 1 where the job cannot be made to save."
+    _command(top, "checkpoint", "saving.checkpoint", "have a job save at its next step", prints, job=True)
+    pause = _command(top, "pause", "saving.pause", "save a job, stop it and free its devices", job=True)
+    pause.add_argument("--force", action="store_true", help="stop it even where work would be lost")
+    _command(top, "resume", "saving.resume", "go on with a paused job", job=True)
 
 
 def _housekeeping_commands(top: Any) -> None:

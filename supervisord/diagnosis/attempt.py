@@ -74,6 +74,9 @@ def _of_nodes(logs: Sequence[Source], ending: Ending, seen: Observation, extra: 
         by_own_signal = found.category in (Cause.KILLED, Cause.TERMINATED) and found.rank is not None and has_nan
         if diverged.certain or found.category in explained or by_own_signal:
             return of_divergence(diverged, seen, found)
+    if found.category == Cause.GPU_OOM:
+        phases = (each.phase for each in seen.exits if "out of memory" in (each.error or "").lower())
+        return dataclasses.replace(found, facts=dataclasses.replace(found.facts, phase=next(phases, None)))
     return _with_oom_killer(found, ending, seen) if found.category == Cause.KILLED else found
 
 

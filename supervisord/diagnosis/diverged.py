@@ -7,6 +7,7 @@ from ..observe import divergence, gradient_outlier
 from ..observe.observation import Observation
 from ..text.language import Text, join
 from ..text.sentences import diagnosis as say
+from ..text.sentences import saving as say_saving
 from .explanations import plain
 
 
@@ -30,7 +31,12 @@ def of_divergence(diverged: divergence.Divergence, seen: Observation, aftermath:
         summary = say.NORM_CLIMBED(since=since, end=end)
     records = [record for record in (rank.last_calm or rank.first, rank.last_finite, rank.last) if record]
     evidence = [*dict.fromkeys(map(_describe, records)), *(aftermath.evidence[:1] if aftermath else ())]
-    if outlier := gradient_outlier.find(seen):
+    one_batch = bad is not None and diverged.sudden and rank.last.poisoned > 0
+    theirs = [each.number for each in seen.stepping if each.first_bad_loss and each.first_bad_loss.step == bad]
+    culprit = theirs[0] if one_batch and len(theirs) == 1 < seen.world_size else None
+    if culprit is not None:
+        summary = join([summary, say_saving.BATCH_OF_RANK(rank=culprit)], "")
+    elif outlier := gradient_outlier.find(seen):
         number = outlier[0].number
         whose = say.OUTLIER_RANK(number=number)
         advice = say.LOOK_AT_RANK(number=number)
@@ -40,7 +46,8 @@ def of_divergence(diverged: divergence.Divergence, seen: Observation, aftermath:
         Cause.DIVERGENCE,
         Confidence.HIGH if bad is not None or diverged.certain else Confidence.MEDIUM,
         summary,
+        culprit,
         evidence=tuple(evidence),
         knock_on=aftermath.knock_on if aftermath else Text(),
-        facts=Facts(bad_step=bad, sudden=diverged.sudden),
+        facts=Facts(bad_step=bad, sudden=diverged.sudden, one_batch=one_batch),
     )

@@ -25,6 +25,7 @@ class Executor(abc.ABC):
     def __init__(self, spec: JobSpec, shell: Shell) -> None:
         self.spec, self.shell = spec, shell
         self.waits_for = Text()  # why the attempt's processes have not started yet
+        self.ends_at: float | None = None  # when the attempt's allocation runs out
         self.unreachable = Text()  # why some of them cannot be seen
 
     def spools(self, attempt: Path) -> list[Path]:

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from ...exporters.probe import startup
-from ...exporters.protocol import layout, wire
+from ...exporters.protocol import layout, saving, wire
 from ...exporters.protocol.orders import ArgumentEdits, Launch, ProbeSettings
 from ..home.paths import write_private
 from ..runner import control
@@ -55,7 +55,7 @@ def bundle() -> bytes:
 
 def site_folder(folder: Path) -> Path:
     """What goes on the job's PYTHONPATH. It offers no name but `sitecustomize` and the probe's."""
-    return folder / "runtime" / "site"
+    return folder / layout.SITE
 
 
 def copy(folder: Path) -> None:
@@ -83,7 +83,9 @@ def is_current(folder: Path) -> bool:
     return path.exists() and path.read_text() == _digest()
 
 
-def prepare(folder: Path, launch: Launch, settings: ProbeSettings, edits: ArgumentEdits) -> None:
+def prepare(
+    folder: Path, launch: Launch, settings: ProbeSettings, edits: ArgumentEdits, may_rescue: bool = True
+) -> None:
     site = site_folder(folder)
     if not ((folder / layout.STANDBY).exists() and control.has_runner(str(folder))):
         copy(folder)
@@ -91,6 +93,7 @@ def prepare(folder: Path, launch: Launch, settings: ProbeSettings, edits: Argume
         (folder / layout.BUNDLE).write_bytes(bundle())
     (folder / layout.ORDERS).write_text("")
     write_private(site / startup.SETTINGS, wire.encode(settings))
+    saving.write_order(str(site), saving.SaveOrder(may_rescue=may_rescue))
     if edits:
         write_private(site / startup.ARGUMENT_EDITS, wire.encode(edits))
     write_private(folder / READY, wire.encode(launch))

@@ -19,6 +19,8 @@ from .verdict import Facts
 class StopReason(enum.StrEnum):
     CANCEL = "cancel"
     RESTART = "restart"
+    PAUSE = "pause"
+    TIME_LIMIT = "time limit"  # it has saved, and goes on in the next allocation
     PEER = "peer"  # another node has failed, and has the cause
     NO_START = "no start"  # it could not be set up
     DIVERGENCE = "divergence"
@@ -32,6 +34,7 @@ class Stop:
 
     reason: StopReason
     force: bool = False  # a cancel that does not wait for hosts which cannot be reached
+    saves_first: bool = False
     # A restart by hand
     lr_scale: float | None = None
     from_scratch: bool = False
@@ -51,7 +54,17 @@ class Stop:
 
     @property
     def is_requested(self) -> bool:
-        return self.reason in (StopReason.CANCEL, StopReason.RESTART)
+        return self.reason in (StopReason.CANCEL, StopReason.RESTART, StopReason.PAUSE)
+
+    @property
+    def allows_a_save(self) -> bool:
+        """A cancel is quick, and a model that has diverged or has not resumed is worth nothing."""
+        return self.saves_first or self.reason in (
+            StopReason.PAUSE,
+            StopReason.TIME_LIMIT,
+            StopReason.PEER,
+            StopReason.HANG,
+        )
 
     def after(self, earlier: "Stop | None") -> "Stop":
         """A request may overtake our own reason, and what had happened by then still holds."""
@@ -115,6 +128,7 @@ class Outcome:
     other_saves: list[str] = field(default_factory=list)  # saved tensors that are no checkpoints
     has_probe: bool = False
     applied: list[Adjustment] = field(default_factory=list)
+    skipped_steps: list[int] = field(default_factory=list)  # for their bad batches
     workers: int = 0
     world_size: int = 0
     rank: int | None = None  # at fault

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...exporters.protocol import saving
 from ...exporters.protocol.checkpoints import FileKind, Framework
 from ...exporters.protocol.runs import Save
 from ...exporters.protocol.wire import StrEnum
@@ -63,6 +64,11 @@ class Checkpoint:
     def is_own(self) -> bool:
         """The job wrote it, and was not started from it."""
         return self.kind != FileKind.INHERITED
+
+    @property
+    def is_extra(self) -> bool:
+        """The script did not ask for it, and would not find it."""
+        return saving.is_extra(self.path)
 
 
 def of_best_kind(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:

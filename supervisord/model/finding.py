@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class FindingKind(enum.StrEnum):
     ABORT_AT_EXIT = "abort_at_exit"
     ADJUSTMENT_NOT_APPLIED = "adjustment_not_applied"
+    BATCH_SKIPPED = "batch_skipped"
     CANNOT_RESUME = "cannot_resume"
     CHECKPOINT_NOT_SHARED = "checkpoint_not_shared"
     DISK_RUNNING_OUT = "disk_running_out"
@@ -35,6 +36,7 @@ class FindingKind(enum.StrEnum):
     RUN_FAILED = "run_failed"
     RUN_RUINED = "run_ruined"
     SAME_DATA = "same_data"
+    SAVE_FAILED = "save_failed"
     SHM_RUNNING_OUT = "shm_running_out"
     STALL = "stall"
     STANDBY_UNAVAILABLE = "standby_unavailable"

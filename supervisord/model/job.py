@@ -16,6 +16,9 @@ class JobSpec:
     resumes_itself: bool = False
     checkpoints: str | None = None
     keep_checkpoints: bool = True
+    checkpoint_every: float | None = None
+    save_signal: str | None = None
+    rescue: bool = True
     max_restarts: int = 5
     hang_timeout: float | None = None
     allow_batch_change: bool = False

@@ -9,6 +9,7 @@ class JobState(enum.StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     RESTARTING = "restarting"
+    PAUSED = "paused"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -20,11 +21,13 @@ class Event(enum.StrEnum):
     FAIL = "fail"
     CANCEL = "cancel"
     RESTART = "restart"
+    PAUSE = "pause"
 
 
 ENDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+AT_REST = (*ENDED, JobState.PAUSED)  # no attempt runs, and none is due
 
-# While a job runs, `cancel` and `restart` only store the wish. Its state changes once its processes are gone.
+# While a job runs, `cancel`, `pause` and `restart` only store the wish. Its state changes once its processes are gone.
 _NEXT = {
     (JobState.QUEUED, Event.START): JobState.RUNNING,
     (JobState.QUEUED, Event.CANCEL): JobState.CANCELLED,
@@ -35,6 +38,9 @@ _NEXT = {
     (JobState.RESTARTING, Event.START): JobState.RUNNING,
     (JobState.RESTARTING, Event.CANCEL): JobState.CANCELLED,
     (JobState.RESTARTING, Event.RESTART): JobState.RESTARTING,
+    (JobState.RUNNING, Event.PAUSE): JobState.PAUSED,
+    (JobState.PAUSED, Event.RESTART): JobState.RESTARTING,
+    (JobState.PAUSED, Event.CANCEL): JobState.CANCELLED,
     (JobState.SUCCEEDED, Event.RESTART): JobState.RESTARTING,
     (JobState.FAILED, Event.RESTART): JobState.RESTARTING,
     (JobState.CANCELLED, Event.RESTART): JobState.RESTARTING,

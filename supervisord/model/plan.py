@@ -27,6 +27,7 @@ class RunPlan:
     config_edits: dict[str, dict[str, float]] = field(default_factory=dict)  # file as named -> key -> value
     trainer_arguments: dict[str, float] = field(default_factory=dict)  # where they are written in the script
     first_loss: float | None = None
+    bad_steps: list[int] = field(default_factory=list)  # once there is one, every update that is not finite is skipped
 
 
 @dataclass(frozen=True)

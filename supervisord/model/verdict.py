@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...exporters.protocol.records import Phase
 from ..text.formats import printable
 from ..text.language import Text
 from ..text.masking import mask
@@ -44,15 +45,18 @@ class Facts:
     run: str | None = None  # that failed, where it is not the newest
     status_lost: bool = False
     aborted_at_exit: bool = False  # of a success
+    was_paused: bool = False
     wrong_guess: bool = False  # at how the script resumes
     memory: MemoryPressure | None = None
+    phase: Phase | None = None  # in which a GPU's memory ran out
     # Of a divergence
     bad_step: int | None = None  # the first that was not finite
     sudden: bool = False  # with no climb before it
+    one_batch: bool = False  # sudden, and that batch's gradients reached the weights
     outlier: bool = False  # one rank's own gradient was far above the others'
     # From Slurm
     by_slurm: bool = False
-    time_limit: bool = False
+    time_limit: bool = False  # or any other stop that we planned
     failed_nodes: list[str] = field(default_factory=list)
 
 

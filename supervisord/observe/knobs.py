@@ -2,6 +2,7 @@
 
 import enum
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ BATCH = ("batch_size", "train_batch_size", "batchsize", "train_bs", "batch", "bs
 GLOBAL_BATCH = ("global_batch_size", "total_batch_size", "effective_batch_size")
 ACCUMULATION = ("grad_acc_steps", "grad_acc", "acc_steps", "update_freq")  # and any name with "accum" in it
 LEARNING_RATE = ("lr", "learning_rate", "base_lr", "max_lr", "blr")
+_EVALUATION = {"eval", "evaluation", "val", "valid", "validation", "test", "dev"}
 _NOT_TRAINING = ("eval", "val", "test")
 
 
@@ -113,6 +115,20 @@ def find(tiers: Sequence[Sequence[Knob]], names: Sequence[str], own_name: str | 
         else:
             training = [k for k in tier if not any(part.startswith(_NOT_TRAINING) for part in k.name.split(".")[:-1])]
             found = [knob for knob in training if _is_one_of(arguments.key(knob.name), names)]
+        if found:
+            return [knob for knob in found if knob.value == found[0].value]
+    return []
+
+
+def find_evaluation_batch(tiers: Sequence[Sequence[Knob]]) -> list[Knob]:
+    """Such as --eval-batch-size, or val_dataloader.batch_size."""
+    for tier in tiers:
+        named = ((knob, re.split(r"[\W_]+", knob.name.lower())) for knob in tier)
+        found = [
+            knob
+            for knob, words in named
+            if _EVALUATION.intersection(words) and (words[-2:] == ["batch", "size"] or words[-1] in BATCH[2:-1])
+        ]
         if found:
             return [knob for knob in found if knob.value == found[0].value]
     return []

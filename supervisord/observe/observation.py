@@ -9,9 +9,12 @@ from typing import NamedTuple
 from ...exporters.protocol.records import (
     Adjustment,
     Applied,
+    BatchSkipped,
+    CanSave,
     CheckpointUnread,
     DeviceReadings,
     Epoch,
+    ExtraSave,
     FileRecord,
     FileWritten,
     Heartbeat,
@@ -40,12 +43,14 @@ from ...exporters.protocol.records import (
     Saved,
     Saving,
     ScriptSeen,
+    SigtermCaught,
     StateNoted,
     Step,
     TrialEnded,
     TrialKill,
 )
 from ..model.run import Point, Sample
+from .extra_saves import ExtraSaves
 from .network import Network
 from .progress_lines import ProgressLines
 from .rank import Rank
@@ -84,6 +89,8 @@ class Observation:
         self.scripts = ScriptLog()
         self.ranks: dict[int, Rank] = {}
         self.files: collections.deque[FileRecord] = collections.deque(maxlen=_MOST_FILE_RECORDS)
+        self.extra_saves = ExtraSaves()
+        self.skipped_batches: dict[int, list[int]] = {}  # by step: the ranks whose own loss was not finite
         self.faults: dict[str, str] = {}
         self.applied: set[Adjustment] = set()
         self.workers = 0
@@ -157,6 +164,12 @@ class Observation:
             case Saving() | Saved() | Renamed() | Removed():
                 self.files.append(record)
                 self.saves += 1
+                if isinstance(record, Saving | Saved):
+                    self.extra_saves.add(record)
+            case CanSave() | ExtraSave() | SigtermCaught():
+                self.extra_saves.add(record)
+            case BatchSkipped():
+                self.skipped_batches.setdefault(record.step, []).extend([record.rank or 0] * record.is_own)
             case RunSeen() | RunEnded() | RunResumed() | ResumeChecked() | FileWritten():
                 self.runs.add(record)
             case ScriptSeen():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ...exporters.protocol.checkpoints import FileKind
 from ...exporters.protocol.records import FileRecord, Removed, Renamed, Saved, Saving
 from ...exporters.protocol.runs import Save
+from ...exporters.protocol.saving import is_extra
 from ..model.checkpoint import KINDS, Checkpoint, CheckpointHealth, File, FileRole, is_under, of_best_kind
 
 
@@ -31,9 +32,9 @@ class _SavedFile(NamedTuple):
 _ROLES = {FileKind.SIDECAR: FileRole.SIDECAR, FileKind.DATA: FileRole.DATA}
 
 
-def _replay(records: Iterable[FileRecord]) -> dict[tuple[str | None, int], list[_SavedFile]]:
-    """By run and step."""
-    steps: dict[tuple[str | None, int], dict[str, Saving | Saved]] = {}
+def _replay(records: Iterable[FileRecord]) -> dict[tuple[str | None, int, bool], list[_SavedFile]]:
+    """By run and step, and by whether the save was ours."""
+    steps: dict[tuple[str | None, int, bool], dict[str, Saving | Saved]] = {}
     removed: dict[str | None, int] = {}
     files: dict[str, Saving | Saved] = {}
     for record in records:
@@ -46,10 +47,10 @@ def _replay(records: Iterable[FileRecord]) -> dict[tuple[str | None, int], list[
         elif isinstance(record, Removed):
             removed[record.kept] = record.step
         elif isinstance(record, Saving):
-            files = steps.setdefault((record.run, record.step), {})
+            files = steps.setdefault((record.run, record.step, is_extra(record.path)), {})
             files.setdefault(record.path, record)
         else:
-            files = steps.setdefault((record.run, record.step), {})
+            files = steps.setdefault((record.run, record.step, is_extra(record.path)), {})
             files.pop(record.unit or "", None)
             if isinstance(first := files.get(record.path), Saved) and record.weights is None:
                 record = copy.copy(record)
@@ -78,7 +79,7 @@ def build(records: Iterable[FileRecord], attempt: int, last_step: int | None, pa
         for folder in {os.path.dirname(file.record.path) for file in files if file.role == FileRole.PART}
     )
     found: list[Checkpoint] = []
-    for index, ((run, step), files) in enumerate(by_step.items(), 1):
+    for index, ((run, step, _), files) in enumerate(by_step.items(), 1):
         if checkpoint := _one(files, attempt, pattern, folders):
             # Killed between two of its files: no step followed, and it has fewer than any before it.
             is_last = index == len(by_step) and step >= (last_step or 0) and not checkpoint.framework
@@ -186,12 +187,18 @@ def mark_worse(checkpoints: Sequence[Checkpoint], since: int) -> list[Checkpoint
     ]
 
 
-def mark_poisoned(checkpoints: Sequence[Checkpoint], safe_step: float, safe_time: float) -> list[Checkpoint]:
-    """After a divergence: whatever was written once the instability had begun."""
+def mark_poisoned(
+    checkpoints: Sequence[Checkpoint], safe_step: float, safe_time: float, before_bad_batch: int = -1
+) -> list[Checkpoint]:
+    """After a divergence: whatever was written once the instability had begun.
+
+    The probe has checked the weights of a save that it made just before a bad batch.
+    """
 
     def is_poisoned(checkpoint: Checkpoint) -> bool:
         return (
             checkpoint.kind != FileKind.INHERITED
+            and not (checkpoint.is_extra and checkpoint.step == before_bad_batch)
             and checkpoint.time > safe_time
             and (checkpoint.step is None or checkpoint.step > safe_step)
         )

@@ -32,6 +32,7 @@ def outcome(seen: Observation, seconds: float, devices: Mapping[int, str], hosts
         runs=seen.runs.all(),
         has_probe=seen.has_probe_steps,
         applied=sorted(seen.applied),
+        skipped_steps=sorted(seen.skipped_batches)[-_MOST_PATHS:],
         workers=seen.workers,
         world_size=seen.world_size,
         devices=dict(devices),

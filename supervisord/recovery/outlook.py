@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from ...exporters.protocol.checkpoints import Framework
 from ..model.attempt import PastAttempt
-from ..model.checkpoint import CheckpointHealth, of_best_kind
+from ..model.checkpoint import Checkpoint, CheckpointHealth, of_best_kind
 from ..model.job import JobSpec
 from ..model.plan import Plan
 from ..model.resumption import Outlook
 from ..text.language import Text
 from ..text.sentences import resume_method as say
+from ..text.sentences import saving as say_saving
 from . import isolation, lineage, resume, resume_method
 from .situation import CannotError, Situation
 
@@ -21,24 +22,40 @@ _FRAMEWORKS = {
 }
 
 
-def of(spec: JobSpec, attempts: Sequence[PastAttempt]) -> Outlook | None:
-    """None until it has saved. The newest checkpoint is taken to be whole, so no disk is asked."""
+def _sound(attempts: Sequence[PastAttempt]) -> list[Checkpoint]:
     run = lineage.failed(attempts)
     line = of_best_kind(lineage.line(attempts, run.id if run else None))
-    sound = [
-        each for each in line if each.is_own and each.health in (CheckpointHealth.HEALTHY, CheckpointHealth.UNSTABLE)
-    ]
-    if not sound:
+    return [c for c in line if c.is_own and c.health in (CheckpointHealth.HEALTHY, CheckpointHealth.UNSTABLE)]
+
+
+def _plan(spec: JobSpec, attempts: Sequence[PastAttempt]) -> Plan:
+    situation, run = Situation(spec, attempts, _sound(attempts)), lineage.failed(attempts)
+    plan = resume.plan_resume(situation, Plan(run=run.id if run else None))
+    isolation.check(situation, plan, ())
+    return plan
+
+
+def why_not_from(path: str, spec: JobSpec, attempts: Sequence[PastAttempt]) -> Text:
+    """Empty if a restart would go on from that checkpoint."""
+    try:
+        chosen = _plan(spec, attempts).checkpoint
+    except CannotError as error:
+        return error.reason
+    return Text() if chosen and chosen.path == path else say_saving.OWN_POSITION
+
+
+def of(spec: JobSpec, attempts: Sequence[PastAttempt]) -> Outlook | None:
+    """None until it has saved. The newest checkpoint is taken to be whole, so no disk is asked."""
+    if not _sound(attempts):
         return None
     if spec.alert_only:
         return Outlook(False, say.ONLY_AN_ALERT)
-    situation = Situation(spec, attempts, sound)
     try:
-        plan = resume.plan_resume(situation, Plan(run=run.id if run else None))
-        isolation.check(situation, plan, ())
+        plan = _plan(spec, attempts)
     except CannotError as error:
         return Outlook(False, say.WOULD_NOT_RESUME(why=error.reason))
-    return Outlook(True, (say.WOULD_TRY if plan.is_guess else say.WOULD_RESUME)(how=how(spec, plan)))
+    way = how(spec, plan)
+    return Outlook(True, say.WOULD_TRY(how=way) if plan.is_guess else say.WOULD_RESUME(how=way))
 
 
 def how(spec: JobSpec, plan: Plan) -> Text:

@@ -17,7 +17,7 @@ from ..text.masking import mask
 from ..text.sentences import recovery as say
 from ..text.sentences import resume_method as say_method
 from . import isolation, lineage, remedies, resume, resume_method
-from .remedies import Remedy
+from .remedy import Remedy
 from .rules import STOPS
 from .situation import CannotError, Situation
 

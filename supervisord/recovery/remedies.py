@@ -3,34 +3,20 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from ...exporters.protocol.arguments import merge
 from ...exporters.protocol.records import Adjustment
 from ..model.cause import Cause
 from ..model.decision import Change
 from ..model.plan import Plan, reaches_script
-from ..model.verdict import MemoryPressure
 from ..observe import knobs
 from ..text.language import Text, join
 from ..text.sentences import recovery as say
-from . import knob_edits, lineage
+from . import gpu_oom, knob_edits, lineage
+from .remedy import Remedy, changed
 from .situation import CannotError, Situation
 
-_STRANGER_SECONDS = 60.0
-_ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
-
-
-class Remedy(NamedTuple):
-    plan: Plan
-    words: Text = Text()  # completes "Restarting with ..."
-    changes: tuple[Change, ...] = ()
-    wait: float = 0.0
-
-
-def _changed(plan: Plan, *changes: tuple[Change, Text]) -> Remedy:
-    parts = [say.CHANGED(label=label, new=c.new, old=c.old) for c, label in changes]
-    return Remedy(plan, join(parts, " and ", "、"), tuple(change for change, _ in changes))
+_MOST_BAD_BATCHES = 5
 
 
 def _round(number: float) -> float:
@@ -45,14 +31,29 @@ def scale_rate(situation: Situation, plan: Plan, factor: float) -> Remedy:
         if not rate:
             label, rate = say.RATE_FACTOR, plan.lr_scale
         change = Change("learning_rate", _round(rate), _round(rate * factor))
-        return _changed(replace(plan, lr_scale=scale), (change, label))
+        return changed(replace(plan, lr_scale=scale), (change, label))
     found = knobs.find(situation.knobs, knobs.LEARNING_RATE, situation.spec.knobs.get("lr"))
     if is_manual and not found:
         raise CannotError(say.RATE_OF_MANUAL_UPDATES)
     if (plan.checkpoint and not is_manual) or not found or not reaches_script(situation.spec.command, plan.script):
         raise CannotError(say.RATE_NEEDS_PROBE)
     lower = _round(found[0].value * factor)
-    return _changed(knob_edits.set_value(plan, found, lower), (Change("learning_rate", found[0].value, lower), label))
+    return changed(knob_edits.set_value(plan, found, lower), (Change("learning_rate", found[0].value, lower), label))
+
+
+def _skip_batch(situation: Situation, plan: Plan, step: int) -> Remedy | None:
+    """None where skipping cannot be done, or has not helped: then it is the weights that are bad, and no batch."""
+    outcome, run = situation.last.outcome, lineage.failed(situation.attempts)
+    if not outcome.facts.one_batch or not run or run.is_manual or step in plan.bad_steps:
+        return None
+    known = sorted({*plan.bad_steps, *outcome.skipped_steps})
+    apart = [each for each in (*known, step) if each - 1 not in known]
+    if len(apart) > _MOST_BAD_BATCHES:
+        raise CannotError(say.MANY_BAD_BATCHES(count=len(apart), steps=", ".join(map(str, apart[-10:]))))
+    if step - 1 in known:
+        return None
+    plan = replace(plan, bad_steps=[*plan.bad_steps, step])
+    return Remedy(plan, say.SKIPPING_BATCH(step=step), (Change("skipped_step", None, step),))
 
 
 def _divergence(situation: Situation, plan: Plan) -> Remedy:
@@ -66,6 +67,8 @@ def _divergence(situation: Situation, plan: Plan) -> Remedy:
         and step == last.outcome.first_step
         and not (last.plan.checkpoint or plan.checkpoint or plan.set_aside)
     )
+    if step is not None and not at_once and (skipping := _skip_batch(situation, plan, step)):
+        return skipping
     if at_once or (len(repeats) == 3 and all(f.sudden and f.bad_step == step for f in repeats)):
         raise CannotError(say.NAN_AT_ANY_RATE(step=step))
     if (
@@ -80,60 +83,12 @@ def _divergence(situation: Situation, plan: Plan) -> Remedy:
     return scale_rate(situation, plan, rule.factor)
 
 
-def _gpu_oom(situation: Situation, plan: Plan) -> Remedy:
-    memory = situation.last.outcome.facts.memory
-    if memory == MemoryPressure.STRANGER:
-        words = say.WAIT_FOR_OTHERS_MEMORY
-        return Remedy(plan, words, wait=_STRANGER_SECONDS)
-    if memory != MemoryPressure.FRAGMENTED or _ALLOCATOR in plan.env:
-        return _smaller_batch(situation, plan)
-    plan = replace(plan, env={**plan.env, _ALLOCATOR: "expandable_segments:True"})
-    allocator = _changed(plan, (Change(_ALLOCATOR, "default", plan.env[_ALLOCATOR]), Text(_ALLOCATOR)))
-    try:
-        batch = _smaller_batch(situation, plan)
-    except CannotError:
-        return allocator
-    return Remedy(batch.plan, join([batch.words, allocator.words], " and ", "、"), batch.changes + allocator.changes)
-
-
-def _smaller_batch(situation: Situation, plan: Plan) -> Remedy:
-    spec, tiers = situation.spec, situation.knobs
-    own = spec.knobs.get("micro_batch")
-    named_micro = knobs.find(tiers[:1], knobs.MICRO_BATCH, own)
-    micro = (
-        named_micro
-        or knobs.find(tiers[:1], knobs.BATCH, own)
-        or knobs.find(tiers, knobs.MICRO_BATCH + knobs.BATCH, own)
-    )
-    if not micro or not reaches_script(spec.command, plan.script):
-        raise CannotError(say.NO_BATCH_SETTING)
-    size = int(micro[0].value)
-    # An odd size cannot be halved exactly: its smallest divisor keeps the product.
-    divisor = next((d for d in range(2, min(size, 10_000) + 1) if size % d == 0), 0)
-    if not divisor or size // divisor < situation.rule.min_micro_batch:
-        raise CannotError(say.BATCH_AT_ITS_FLOOR(setting=micro[0].label(), size=size))
-    plan = knob_edits.set_value(replace(plan, batch_changed=True), micro, size // divisor)
-    smaller = Change(micro[0].label(), size, size // divisor), Text(micro[0].label())
-    if steps := knobs.find(tiers, knobs.ACCUMULATION, spec.knobs.get("accumulation")):
-        count = int(steps[0].value)
-        more = Change(steps[0].label(), count, count * divisor), Text(steps[0].label())
-        return _changed(knob_edits.set_value(plan, steps, count * divisor), smaller, more)
-    # Megatron and DeepSpeed derive the accumulation from a global batch that is given beside the micro-batch.
-    if knobs.find(tiers, knobs.GLOBAL_BATCH + (knobs.BATCH[:2] if named_micro and not own else ())):
-        return _changed(plan, smaller)
-    if spec.allow_batch_change:
-        remedy = _changed(plan, smaller)
-        note = say.GLOBAL_BATCH_DIVIDED(divisor=divisor)
-        return remedy._replace(words=join([remedy.words, note], ""))
-    raise CannotError(say.WOULD_CHANGE_GLOBAL_BATCH(setting=micro[0].label()))
-
-
 def _fewer_workers(situation: Situation, plan: Plan) -> Remedy:
     workers = situation.last.outcome.workers
     if workers < 2:
         return Remedy(plan)
     change = Change("dataloader_workers", workers, workers // 2)
-    return _changed(replace(plan, max_workers=workers // 2), (change, say.WORKERS))
+    return changed(replace(plan, max_workers=workers // 2), (change, say.WORKERS))
 
 
 def _fd_limit(situation: Situation, plan: Plan) -> Remedy:
@@ -141,7 +96,7 @@ def _fd_limit(situation: Situation, plan: Plan) -> Remedy:
     soft, most = plan.open_files or soft, min(hard if hard > 0 else 1 << 20, 1 << 20)
     if soft >= most:
         return _fewer_workers(situation, plan)
-    return _changed(replace(plan, open_files=most), (Change("open_files", soft, most), Text("ulimit -n")))
+    return changed(replace(plan, open_files=most), (Change("open_files", soft, most), Text("ulimit -n")))
 
 
 def _port(situation: Situation, plan: Plan) -> Remedy:
@@ -153,7 +108,7 @@ def _port(situation: Situation, plan: Plan) -> Remedy:
     old = int(plan.env.get("MASTER_PORT") or (given[0].value if given else 29500))
     arguments = merge(plan.launcher_arguments, [f"--master_port={port}"])
     plan = replace(plan, env={**plan.env, "MASTER_PORT": str(port)}, launcher_arguments=arguments)
-    return _changed(plan, (Change("master_port", old, port), say.MASTER_PORT))
+    return changed(plan, (Change("master_port", old, port), say.MASTER_PORT))
 
 
 def _process_count(situation: Situation, plan: Plan) -> Remedy:
@@ -163,7 +118,7 @@ def _process_count(situation: Situation, plan: Plan) -> Remedy:
     if not devices or processes <= devices:
         raise CannotError(say.ENOUGH_DEVICES)
     plan = replace(plan, launcher_arguments=merge(plan.launcher_arguments, [f"--nproc_per_node={devices}"]))
-    remedy = _changed(plan, (Change("nproc_per_node", processes, devices), say.PROCESSES_PER_NODE))
+    remedy = changed(plan, (Change("nproc_per_node", processes, devices), say.PROCESSES_PER_NODE))
     share = f"{devices}/{processes}"
     note = say.GLOBAL_BATCH_SHRUNK(share=share)
     return remedy._replace(words=join([remedy.words, note], ""))
@@ -185,7 +140,7 @@ def _other_device(situation: Situation, plan: Plan) -> Remedy:
         raise CannotError(say.NO_SPARE_DEVICE(which=which))
     visible = ",".join(dict.fromkeys(spare if uuid == bad else uuid for uuid in used))
     plan = replace(plan, cordoned=[*plan.cordoned, bad], env={**plan.env, "CUDA_VISIBLE_DEVICES": visible})
-    return _changed(plan, (Change("device", bad, spare), say.DEVICE))
+    return changed(plan, (Change("device", bad, spare), say.DEVICE))
 
 
 def _other_node(host: str | None, plan: Plan) -> Remedy:
@@ -212,7 +167,7 @@ def _storage(situation: Situation, plan: Plan) -> Remedy:
 
 _REMEDIES: dict[Cause, Callable[[Situation, Plan], Remedy]] = {
     Cause.DIVERGENCE: _divergence,
-    Cause.GPU_OOM: _gpu_oom,
+    Cause.GPU_OOM: gpu_oom.remedy,
     Cause.HOST_OOM: _fewer_workers,
     Cause.SHM_EXHAUSTED: _fewer_workers,
     Cause.FD_LIMIT: _fd_limit,

@@ -42,7 +42,7 @@ def _goes_back(situation: Situation) -> bool:
     return (
         category == Cause.DIVERGENCE
         or (category == Cause.SUCCESS and bool(run and run.is_ruined))
-        or (category is None and is_severe)
+        or (category is None and is_severe and not situation.last.outcome.facts.was_paused)
     )
 
 
@@ -90,6 +90,18 @@ def not_visible(path: str, hosts: Sequence[str]) -> Text:
 
 
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
+    """A script that finds its own checkpoint would not find a save of ours."""
+    planned = _plan_resume(situation, plan)
+    if not ((chosen := planned.checkpoint) and chosen.is_extra):
+        return planned
+    if chosen.framework:
+        return replace(planned, resume_in_framework=True)
+    if any(chosen.path in word for word in planned.resume_arguments) or (planned.method and planned.tells_script):
+        return planned
+    return _plan_resume(replace(situation, whole=[each for each in situation.whole if not each.is_extra]), plan)
+
+
+def _plan_resume(situation: Situation, plan: Plan) -> Plan:
     check_possible(situation, plan.by_hand)
     spec, chosen, line = situation.spec, choose(situation), _line(situation)
     for path, hosts in situation.hosts_without.items():

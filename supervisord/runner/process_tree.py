@@ -31,6 +31,15 @@ def become_subreaper() -> None:
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def _board() -> dict[str, str]:
+    """A file in memory with no name, which goes when this runner does."""
+    try:
+        file = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
+    except OSError:
+        return {}
+    return {layout.BOARD_VARIABLE: f"/proc/{os.getpid()}/fd/{file}"}
+
+
 class ProcessTree:
     """Started by this runner, or adopted from one that was killed."""
 
@@ -52,6 +61,7 @@ class ProcessTree:
         output = pipes.open_terminal(*self.launch.terminal[:2]) if self.launch.terminal else pipes.job_output
         if self.launch.guards_pythonpath:
             self._added = pythonpath_guard.variables(self._folder, self.launch.env)
+        self._added.update(_board())
         become_subreaper()
         options: dict[str, Any] = {
             "cwd": self.launch.cwd,

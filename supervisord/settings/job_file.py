@@ -30,6 +30,9 @@ class JobFile(ResumeTable):
     env: dict[str, object] | list[object] | None = None
     checkpoints: str | None = None
     keep_checkpoints: bool | None = None
+    checkpoint_every: float | str | None = None
+    save_signal: str | int | None = None
+    rescue: bool | None = None
     max_restarts: int | None = None
     hang_timeout: float | str | None = None
     allow_batch_change: bool | None = None

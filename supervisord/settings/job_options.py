@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,18 +79,31 @@ def from_table(table: Table) -> JobSpec:
         table.fail("name", "a job's name takes up to 200 characters, and cannot be digits alone, which are ids.")
     if values.get("max_restarts", 0) < 0:
         table.fail("max_restarts", "max_restarts must be 0 or more.")
-    if "hang_timeout" in values:
-        try:
-            values["hang_timeout"] = seconds = schedule.parse_duration(values["hang_timeout"])
-        except UserError as error:
-            table.fail("hang_timeout", str(error))
-        if not 0 < seconds < math.inf:
-            table.fail("hang_timeout", "hang_timeout must be more than 0.")
+    values |= {key: _seconds(table, key) for key in ("hang_timeout", "checkpoint_every") if key in values}
+    if "save_signal" in values:
+        values["save_signal"] = _signal_name(table, "save_signal")
     check_resume_with(table)
     if "checkpoints" in values:
         pattern = os.path.join(values["cwd"], os.path.expanduser(values["checkpoints"]))
         values["checkpoints"] = os.path.realpath(pattern)
     return JobSpec(**{**values, **_when(table), **_where(table)})
+
+
+def _seconds(table: Table, key: str) -> float:
+    try:
+        seconds = schedule.parse_duration(table.values[key])
+    except UserError as error:
+        table.fail(key, str(error))
+    if not 0 < seconds < math.inf:
+        table.fail(key, f"{key} must be more than 0.")
+    return seconds
+
+
+def _signal_name(table: Table, key: str) -> str:
+    given = str(table.values[key]).strip().upper()
+    catchable = (each for each in signal.Signals if each not in (signal.SIGKILL, signal.SIGSTOP))
+    name = next((each.name for each in catchable if given in (each.name, each.name[3:], str(each.value))), None)
+    return name or table.fail(key, f"{key} must be a signal that a script can catch, such as USR1; not {given!r}.")
 
 
 def _when(table: Table) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from .tables import Attempt, Job
 
 
 def advance(job: Job, event: Event, decision: Decision | None = None) -> None:
-    had_ended, job.state = job.state in lifecycle.ENDED, lifecycle.after(job.state, event)
+    was_at_rest, job.state = job.state in lifecycle.AT_REST, lifecycle.after(job.state, event)
     job.ended = time.time() if job.state in lifecycle.ENDED else None
     if event == Event.START:
         return
@@ -18,8 +18,8 @@ def advance(job: Job, event: Event, decision: Decision | None = None) -> None:
     if decision and decision.plan:
         if not waiting:
             job.attempts.append(Attempt(number=len(job.attempts) + 1))
-        # Once the job has ended, others may have its devices.
-        job.attempts[-1].plan = dataclasses.replace(decision.plan, gpus=[]) if had_ended else decision.plan
+        # Others may have its devices by now.
+        job.attempts[-1].plan = dataclasses.replace(decision.plan, gpus=[]) if was_at_rest else decision.plan
         job.attempts[-1].not_before = time.time() + decision.delay
         job.note = job.cleaned = None
     elif waiting:

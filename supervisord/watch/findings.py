@@ -13,8 +13,10 @@ from ..observe.observation import MOST_RANKS, Observation
 from ..observe.rank import Rank
 from ..observe.stall_clock import StallClock
 from ..text.formats import printable
+from ..text.language import Text
 from ..text.masking import mask
 from ..text.sentences import findings as say
+from ..text.sentences import saving as say_saving
 from . import stack_summary, stall
 
 _RECOVERY_STEPS = 10
@@ -25,6 +27,7 @@ CURES = {
     Obstacle.ENVIRONMENT: say.CURE_ENVIRONMENT,
     Obstacle.CONTAINER: say.CURE_CONTAINER,
 }
+_MOST_SKIPS = 50
 
 
 def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
@@ -101,3 +104,15 @@ def has_recovered(seen: Observation, plan: Plan, previous: Outcome, seconds: flo
     # At half the rate, the same instability takes longer to show.
     margin = max(_RECOVERY_STEPS, failed_at - first if previous.category == Cause.DIVERGENCE else 0)
     return step >= failed_at + margin and all(rank.last.is_calm for rank in ranks)
+
+
+def of_skipped_batches(seen: Observation) -> list[Finding]:
+    """Each once every rank has had its say."""
+    found, everyone = [], min((rank.last.step or 0 for rank in seen.stepping), default=0)
+    for step, ranks in list(seen.skipped_batches.items())[:_MOST_SKIPS]:
+        rank = ranks[0] if len(ranks) == 1 else None
+        summary = say_saving.BATCH_SKIPPED(
+            step=step, whose=Text() if rank is None else say_saving.BATCH_OF_RANK(rank=rank)
+        )
+        found += [Finding(f"batch {step}", FindingKind.BATCH_SKIPPED, summary, rank)] * (step <= everyone)
+    return found

@@ -74,7 +74,7 @@ def _outlier(seen: Observation) -> Finding | None:
     else:
         bad_at = {rank.number: rank.first_bad_loss.step or 0 for rank in ranks if rank.first_bad_loss}
         sudden = [rank for rank in ranks if rank.first_bad_loss and rank.first_bad_loss.sudden]
-        if not sudden:
+        if not sudden or seen.skipped_batches:  # each of those has a finding of its own
             return None
         rank = min(sudden, key=lambda rank: bad_at[rank.number])
         step, others = bad_at[rank.number], [other for other in ranks if other is not rank]

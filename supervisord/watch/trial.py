@@ -50,7 +50,7 @@ def result(attempts: Sequence[PastAttempt], last_words: Text) -> Result:
         return Result(say.NO_PROBE(cure=CURES[last.outcome.obstacle]))
     has_saved = any(checkpoint.is_own for past in attempts for checkpoint in past.checkpoints)
     if last.outcome.is_failure:
-        return Result((say.NOT_RESUMED if has_saved else say.FAILED_BY_ITSELF)(why=last_words))
+        return Result(say.NOT_RESUMED(why=last_words) if has_saved else say.FAILED_BY_ITSELF(why=last_words))
     if not (checkpoint := last.plan.checkpoint):
         return Result(say.NO_CHECKPOINT)
     by_rank = _pairs(attempts[checkpoint.attempt - 1].outcome.notes, last.outcome.notes, checkpoint.step or 0)

@@ -30,7 +30,7 @@ AT_ONCE = 6
 TRAININGS = {
     "resumed": ["--fault", "kill:35:1"],
     "rolled back": ["--lr", "1.5", "--steps", "220", "--save", "in-place", "--on-nan", "vanish"],
-    "unresumable": ["--fault", "kill:35:1"],
+    "unresumable": ["--fault", "kill:35:1", "--ignore-resume"],
 }
 
 
@@ -236,7 +236,8 @@ class Chaos:
 
     def check_training(self, job, folder, kind):
         if kind == "unresumable":
-            assert (job["state"], len(job["attempts"])) == ("failed", 1), "a restart could have destroyed work"
+            saved = [each["available"] for each in job["checkpoints"] if each["attempt"] == 1]
+            assert (job["state"], saved) == ("failed", [True] * 3), "a restart has destroyed work"
             return
         result = json.loads((folder / "result.json").read_text())
         assert job["state"] == "succeeded"

@@ -154,9 +154,15 @@ class Medic:
         for process in (process for process in psutil.process_iter() if process.pid != os.getpid()):
             with contextlib.suppress(psutil.Error):
                 is_ours = Path(process.environ().get("TRAINMEDIC_HOME", "/")).is_relative_to(self.home)
-                if (is_ours or Path(process.cwd()).is_relative_to(self.home)) and is_alive(process.pid):
+                if (is_ours or Path(process.cwd()).is_relative_to(self.home) or self._is_stray(process)) and is_alive(
+                    process.pid
+                ):
                     found += [process] * bool(is_wanted(process))
         return found
+
+    def _is_stray(self, process):
+        """As under `env -i`."""
+        return Path(process.cwd()) == self.work and "TRAINMEDIC_HOME" not in process.environ()
 
     def job_processes(self):
         agent = self.agent_pid

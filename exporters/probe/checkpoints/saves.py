@@ -13,6 +13,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from ...protocol.checkpoints import NOT_THE_JOBS, SUFFIXES, FileKind, Framework
 from ...protocol.records import FileWritten, Renamed, Saved, Saving
+from ...protocol.saving import is_extra as is_ours
 from ..channel import channel, settings
 from ..patching import FAILED, Call, Part
 from ..process import program
@@ -51,6 +52,8 @@ class Saves:
     def __init__(self) -> None:
         self.part = Part("checkpoints")
         self.folder: str | None = None  # of the newest save
+        self.saved_at: int | None = None  # its step
+        self.written_at: int | None = None  # the newest step in which the script began a file of any kind
         self.before_checkpoint: list[Callable[[], None]] = []
         self.after_file: list[Callable[[FileKind], None]] = []
         self._early: dict[str, FileKind] = {}  # saved by a restarted script before its first step
@@ -63,7 +66,6 @@ class Saves:
         self._known: dict[str, FileKind] = {}  # saved lately: path -> kind
         self._written: set[str] = set()
         self._run: Run | None = None  # of the newest save
-        self._saved_at: int | None = None
         self._has_saved = False  # since the last step
         self._exported: tuple[int, FileKind] | None = None  # when a model or data went into memory, and which
         self._counters: tuple[int, dict[str, int]] = (-1, {})
@@ -96,7 +98,7 @@ class Saves:
 
     def _note_removals(self) -> None:
         with self._alone():
-            self._links.note_removals(self._saved_at or 0)
+            self._links.note_removals(self.saved_at or 0)
 
     def after_last_step(self) -> None:
         """A shell loop would otherwise pile up every finished run's links."""
@@ -112,6 +114,15 @@ class Saves:
                 yield
             finally:
                 self._busy = was_busy
+
+    @contextlib.contextmanager
+    def unseen(self) -> Iterator[None]:
+        """For a save of ours that no restart may go on from."""
+        was_on, self.part.on = self.part.on, False
+        try:
+            yield
+        finally:
+            self.part.on = was_on
 
     def after_fork(self) -> None:
         self._lock, self._busy, self._opened, self._links = threading.RLock(), False, {}, HardLinks()
@@ -179,6 +190,8 @@ class Saves:
         named, is_training = _is_named_as_checkpoint(path), steps.has_stepped and channel.rank is not None
         if not flags & os.O_EXCL:  # such as a temporary file: no restart could write over it
             self._note_written(path)
+        if is_training and truncating:
+            self.written_at = steps.step
         if is_training and truncating and not _NO_MODEL.search(path):
             self._check_counters(contents.counters(None, path))
         if named or self._links.holds(path):
@@ -211,7 +224,7 @@ class Saves:
                 return
             kinds = {path: kind or self._kind_of(path, step) for path, (kind, step) in self._opened.items()}
             saved_at = {
-                self._saved_at,
+                self.saved_at,
                 *(self._opened[path][1] for path, kind in kinds.items() if kind != FileKind.SIDECAR),
             }
             self._opened = {path: value for path, value in self._opened.items() if value[1] in saved_at}
@@ -256,6 +269,7 @@ class Saves:
                 self._exported = steps.step, FileKind.WEIGHTS if is_storage and runs.current else kind
             return
         with self._alone():
+            self.written_at = steps.step
             self._note_written(path, kind in (FileKind.DATA, FileKind.COMPANION))
             if kind != FileKind.DATA:
                 self.announce(path)
@@ -331,14 +345,14 @@ class Saves:
         ):
             saved.kept = self._links.keep(path, step, kind, health.safe, health.loss.good)
         if kind not in (FileKind.SIDECAR, FileKind.DATA):
-            self._saved_at, self._has_saved = step, True
+            self.saved_at, self._has_saved = step, True
             self._known = {**dict(list(self._known.items())[-255:]), path: kind}
             self.folder = os.path.dirname(path)
         if kind in (FileKind.RESUMABLE, FileKind.SNAPSHOT, FileKind.WEIGHTS):
             noted = self._counters[1] if self._counters[0] == step else {}
             saved.counters = {**contents.counters(None, path), **noted}
-            if self._noted != (steps.run, step) and step == steps.step:
-                self._noted, saved.weights = (steps.run, step), runs.weights()
+            if self._noted != (key := (steps.run, step, is_ours(path))) and step == steps.step:
+                self._noted, saved.weights = key, runs.weights()
 
     def finish_folder(
         self, folder: str, before: dict[str, int], step: int | None = None, framework: Framework | None = None

@@ -7,10 +7,8 @@ the job's system calls, and faulthandler can crash on another thread's moving st
 from __future__ import annotations
 
 import _thread
-import atexit
 import json
 import os
-import signal
 import sys
 import time
 from time import sleep  # the job may replace time.sleep, as gevent does
@@ -20,7 +18,7 @@ from ...protocol.records import Heartbeat
 from ..channel import channel
 from ..checkpoints.saves import saves
 from ..patching import Call, Part
-from ..process import identity, stack
+from ..process import identity, stack, threads
 from ..training.data_position import data_position
 from ..training.steps import steps
 from . import resources
@@ -45,21 +43,11 @@ def start(beat: Beat) -> None:
     global _started_in
     if _started_in != os.getpid():
         _started_in = os.getpid()
-        # Born deaf, so that every signal still wakes the job's own threads. Not a threading.Thread,
-        # which the job would find in threading.enumerate() and might wait for.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            _thread.start_new_thread(_part.run, (_beat_for_ever, beat, _thread.get_ident()))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        threads.start(_part.run, _beat_for_ever, beat, _thread.get_ident())
 
 
 def _beat_for_ever(beat: Beat, starter: int) -> None:
-    # A finalizing interpreter ends a thread wherever it stands, which inside torch's C++ aborts the process.
-    # So the exit waits for a beat that is under way, and no other follows.
-    beating, pid = _thread.allocate_lock(), os.getpid()
-    atexit.register(lambda: os.getpid() == pid and beating.acquire(timeout=_SECONDS))
-    count = 0
+    beating, count = threads.lock_against_exit(), 0
     while True:
         sleep(_SECONDS)
         count += 1

@@ -14,9 +14,10 @@ from ...protocol.records import RankExit
 from ..channel import channel, settings
 from ..checkpoints.saves import saves
 from ..patching import Part
-from ..process import identity, program
+from ..process import identity, phases, program
 from ..runs.resume_proof import resume
 from ..runs.tracker import runs
+from ..saving.last_save import last_save
 from ..training.steps import steps
 
 _LOSS_NAMES = ("loss", "losses", "loss_value", "loss_val", "total_loss", "train_loss", "reduced_loss")
@@ -26,7 +27,7 @@ _told: set[int] = set()
 
 
 def install() -> None:
-    _part.wrap(sys, "excepthook", lambda call: _tell(1, call.args[1], None))
+    _part.wrap(sys, "excepthook", lambda call: _tell(1, call.args[1], None), lambda *_: last_save.after_failure())
     _part.wrap(sys, "exit", lambda call: _on_exit(call.get(0, "status"), final=False))
     _part.wrap(os, "_exit", lambda call: _on_exit(call.get(0, "status"), final=True))
     atexit.register(_part.run, _at_exit)
@@ -36,11 +37,16 @@ def _on_exit(status: Any, final: bool) -> None:
     code = status if isinstance(status, int) else int(status is not None)
     if code or final:
         _tell(code, sys.exc_info()[1] if code else None, sys._getframe())
+    if code:
+        last_save.after_failure()
 
 
 def _at_exit() -> None:
     error = getattr(sys, "last_value", None)  # set even where the script has replaced our excepthook
     _tell(1 if error else None, error, None)
+    if error:
+        last_save.after_failure()
+    last_save.release_sigterm()
     if settings.standby and type(error).__name__ == "ChildFailedError":
         # This is torchrun, with its ranks gone and its report printed. Unloading torch would take longer
         # than the whole warm restart.
@@ -51,6 +57,8 @@ def _at_exit() -> None:
 
 def _tell(code: int | None, error: BaseException | None, frame: FrameType | None) -> None:
     """`code` is None when the script ran off its end, or left by `raise SystemExit`."""
+    if code:
+        last_save.before_failure()
     program.has_failed = bool(code) or (code is None and program.has_failed)
     steps.part.run(steps.end_manual_step)
     if not program.has_failed:
@@ -77,6 +85,7 @@ def _tell(code: int | None, error: BaseException | None, frame: FrameType | None
     if error:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
         record.error = text if len(text) <= 600 else f"{text[:300]}\n{text[-300:]}"
+        record.phase = phases.of(stack, steps.has_stepped)
         record.while_loading = resume.is_loading(stack)
     scopes = [f.f_locals for f, _ in stack] or [vars(sys.modules["__main__"])]
     record.bad_loss = code != 0 and _holds_a_bad_loss(scopes)

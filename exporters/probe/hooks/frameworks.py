@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from ...protocol import saving
 from ...protocol.checkpoints import FileKind, Framework
 from ...protocol.options import TIMESTAMP, Option, Syntax
 from ...protocol.runs import position_of
@@ -15,11 +16,20 @@ from ..patching import FAILED, Call, Part
 from ..process import options, program
 from ..runs.resume_proof import resume
 from ..runs.tracker import runs, settings_of
+from ..savers import accelerate as accelerate_saver
+from ..savers import deepspeed as deepspeed_saver
+from ..savers import lightning as lightning_saver
+from ..savers import mmengine as mmengine_saver
+from ..savers import trainer as trainer_saver
 from ..script import report
 from ..tensors.readback import snapshot
 from ..training.steps import steps
 
 _OF_ONE_START = re.compile(rf"(?:\bv\d+-)?(?:{TIMESTAMP.pattern})")  # ms-swift counts its folders too
+_TRAINER_SETTINGS = (
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps"),
+    *("per_device_eval_batch_size", "eval_accumulation_steps"),
+)
 
 
 def _checkpoint_for(folder: str | None = None) -> str | None:
@@ -28,7 +38,7 @@ def _checkpoint_for(folder: str | None = None) -> str | None:
     order = resume.order
     if not order or not order.in_framework or resume.was_handed_over:
         return None
-    own, theirs = os.path.realpath(folder or "."), os.path.dirname(order.path)
+    own, theirs = os.path.realpath(folder or "."), os.path.dirname(saving.without_extra_folder(order.path))
     if folder is not None and _OF_ONE_START.sub("", own) != _OF_ONE_START.sub("", theirs):
         return None  # another of the script's trainers wrote it
     if (folder is None or own != theirs) and runs.position < position_of(order.run):
@@ -73,19 +83,22 @@ def training_arguments(module: Any) -> None:
 
     def before(call: Call) -> None:
         vars(call.args[0]).update(settings_of(f"{program.own_id()}/{runs.position}").trainer_arguments)
-        for name in ("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps"):
-            options.parsed[f"TrainingArguments.{name}"] = getattr(call.args[0], name)
+        for name in _TRAINER_SETTINGS:
+            options.parsed[f"TrainingArguments.{name}"] = getattr(call.args[0], name) or 0
 
     Part("Trainer settings").wrap(module.TrainingArguments, "__post_init__", before)
 
 
 def transformers(module: Any) -> None:
     def before_train(call: Call) -> None:
-        if path := _checkpoint_for(call.args[0].args.output_dir):
+        if getattr((trainer := call.args[0]).model, "supports_gradient_checkpointing", False):
+            options.parsed["TrainingArguments.gradient_checkpointing"] = int(trainer.args.gradient_checkpointing)
+        if path := _checkpoint_for(trainer.args.output_dir):
             call.set(1, "resume_from_checkpoint", path)
 
     def folder_of(trainer: Any) -> str:
-        return os.path.realpath(os.path.join(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}"))
+        parent = trainer._get_output_dir(trial=None)
+        return os.path.realpath(os.path.join(parent, f"checkpoint-{trainer.state.global_step}"))
 
     def before_save(call: Call) -> None:
         if call.args[0].args.should_save:
@@ -101,6 +114,7 @@ def transformers(module: Any) -> None:
         trainer = call.args[0]  # it has just restored the old batch size from the checkpoint
         trainer._train_batch_size = min(trainer._train_batch_size, trainer.args.train_batch_size)
 
+    trainer_saver.install(module)  # first, so that it sees the checkpoint that is handed over below
     Part("Trainer resume").wrap(module.Trainer, "train", before_train)
     if settings.batch_changed:
         Part("Trainer batch size").wrap(module.Trainer, "get_train_dataloader", before_loader)
@@ -127,6 +141,7 @@ def lightning(module: Any) -> None:
         if path := _checkpoint_for():
             call.set(5, "ckpt_path", path)
 
+    lightning_saver.install(module)
     Part("Lightning resume").wrap(module.Trainer, "fit", before_fit)
     saves.part.wrap(module.Trainer, "save_checkpoint", before_save, after_save)
 
@@ -139,6 +154,7 @@ def accelerate(module: Any) -> None:
         if isinstance(folder, (str, os.PathLike)) and call.args[0].is_main_process:
             saves.finish_folder(os.fspath(folder), call.note)
 
+    accelerate_saver.install(module)
     saves.part.wrap(module.Accelerator, "save_state", before, after)
 
 
@@ -159,6 +175,7 @@ def mmengine(module: Any) -> None:
         if call.note and result is not FAILED:
             saves.finish(call.note, FileKind.RESUMABLE, framework=Framework.MMENGINE)
 
+    mmengine_saver.install(module)
     part = Part("mmengine resume")
     part.wrap(module.Runner, "train", before_train)
     part.wrap(module.Runner, "load_or_resume", after=after_load)
@@ -205,6 +222,8 @@ def deepspeed(module: Any) -> None:
         call.note = engine.optimizer.loss_scale if engine.fp16_enabled() else None
         if engine.optimizer is engine.basic_optimizer:
             steps.measure(engine.optimizer)
+        else:
+            steps.begin_update()
 
     def after_step(call: Call, result: Any) -> None:
         engine = call.args[0]
@@ -219,6 +238,7 @@ def deepspeed(module: Any) -> None:
             tag = call.get(2, "tag") or f"global_step{engine.global_steps}"
             saves.finish_folder(os.path.join(call.get(1, "save_dir"), str(tag)), {})
 
+    deepspeed_saver.install(module)
     engine_type = module.DeepSpeedEngine
     steps.part.wrap(engine_type, "backward", before_backward)
     steps.part.wrap(engine_type, "_take_model_step", before_step, after_step)

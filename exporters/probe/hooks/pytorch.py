@@ -8,13 +8,18 @@ from typing import Any
 
 from ...protocol import layout
 from .. import patching
+from ..channel import settings
 from ..checkpoints.saves import saves
 from ..heartbeat import infiniband, thread
 from ..patching import FAILED, Call
 from ..process import identity, program
 from ..runs.tracker import runs
+from ..saving.boundaries import boundaries
+from ..saving.last_save import last_save
+from ..saving.ordered import ordered
 from ..script import report
 from ..tensors import norms
+from ..training import bad_batches
 from ..training.manual_updates import manual_updates
 from ..training.steps import steps
 
@@ -44,6 +49,7 @@ def torch(torch: Any) -> None:
     exits.install()
     report.install()
     steps.before_first_step += [_start_heartbeat, report.before_first_step]
+    _saving(torch)
     if layout.TRIAL_VARIABLE in os.environ:
         from .trial import Trial
 
@@ -53,6 +59,15 @@ def torch(torch: Any) -> None:
         _start_heartbeat()
     if "torch._dynamo.eval_frame" in sys.modules:
         patching.hide_from_dynamo(sys.modules["torch._dynamo.eval_frame"])
+
+
+def _saving(torch: Any) -> None:
+    steps.after_step.append(boundaries.after_step)
+    steps.on_loss.append(last_save.on_loss)
+    steps.before_gradients_apply.append(last_save.before_update)
+    boundaries.at_first += [lambda: ordered.part.run(ordered.start), lambda: last_save.part.run(last_save.start)]
+    if any(run.bad_steps for run in settings.runs.values()):
+        bad_batches.keep_statistics(torch)
 
 
 def _start_heartbeat() -> None:

@@ -33,6 +33,7 @@ class Resume:
         self.run: str | None = None  # once it has taken its first step
         self.was_handed_over = False  # to Trainer or Lightning
         self.was_read = self._was_itself_read = self._was_sampled = self._is_read_again = self._has_successor = False
+        self.is_taken_up = False  # the framework has loaded all of it, and taken no step yet
         self._loaded: Fingerprint = []
         self._matched: Save | None = None  # until the script's own counter has been seen
 
@@ -78,7 +79,7 @@ class Resume:
             self.was_read
             and self.run is None
             and self.order is not None
-            and not is_training
+            and not (is_training or self.is_taken_up)
             and any(
                 re.search(
                     r"load|resum|restor|ckpt|checkpoint|state|saved", linecache.getline(frame.f_code.co_filename, line)

@@ -41,6 +41,7 @@ class Run:
         self.step = self.steps_taken = 0
         self.most_steps: int | None = None
         self.last = Step()
+        self.settings = given
         self.built: Optimizer | None = None  # its first
         self.storages: set[Any] = set()
         self.helpers: set[Any] = set()  # where optimizers are built that serve it for a while
@@ -164,7 +165,7 @@ class Runs:
         self.end(has_failed=False)
         known.run = self.current = None
         weights, is_worker, is_manual = known.first_weights or self.weights(), _is_worker(), bool(known.first_weights)
-        position, step = resume.claim(self.position, weights, known.digest(), _is_sharded(optimizer) and not is_manual)
+        position, step = resume.claim(self.position, weights, known.digest(), is_sharded(optimizer) and not is_manual)
         if resume.run and step is not None:
             resume.check_optimizer(self.optimizers())
         run = self.current = Run(program.own_id() + f"-{os.getpid()}" * is_worker, position)
@@ -247,7 +248,7 @@ def _is_worker() -> bool:
     return is_child and identity.world_size() == 1 and not identity.is_launched_rank()
 
 
-def _is_sharded(optimizer: Any) -> bool:
+def is_sharded(optimizer: Any) -> bool:
     first = next(iter(_parameters(optimizer)), None)
     is_split = hasattr(first, "_local_tensor") or hasattr(first, "tensor_model_parallel") or bool(norms.fsdp_shards)
     return is_split or not isinstance(first, sys.modules["torch"].nn.Parameter)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import math
 import sys
 import time
@@ -12,7 +11,7 @@ from typing import Any, Callable
 from ...protocol.records import Step
 from ..patching import Part
 from ..process import identity
-from ..tensors import norms, sampling
+from ..tensors import models, norms, sampling
 from ..tensors.readback import Numbers, snapshot
 
 _TOP_LAYERS = 5
@@ -219,15 +218,11 @@ def _unscaled(kind: str, norm: Any, scale: Any) -> tuple[str, Any]:
 
 
 def _layer_names() -> dict[int, str]:
-    """Each parameter's layer. Optimizers know no names, and no hook finds the model for free."""
-    module_type = sys.modules["torch"].nn.Module
-    modules = [o for o in gc.get_objects() if issubclass(type(o), module_type) and "_modules" in vars(o)]
-    children = {id(child) for module in modules for child in module._modules.values()}
+    """Each parameter's layer."""
     names: dict[int, str] = {}
-    for root in modules:
-        if id(root) not in children:
-            for name, parameter in module_type.named_parameters(root):
-                layer = name.rpartition(".")[0] or name
-                words = [word for word in layer.split(".") if word not in ("module", "_orig_mod")]
-                names.setdefault(id(parameter), ".".join(words) or name.rpartition(".")[2])
+    for root in models.outermost():
+        for name, parameter in sys.modules["torch"].nn.Module.named_parameters(root):
+            layer = name.rpartition(".")[0] or name
+            words = [word for word in layer.split(".") if word not in ("module", "_orig_mod")]
+            names.setdefault(id(parameter), ".".join(words) or name.rpartition(".")[2])
     return names

@@ -17,10 +17,11 @@ from ..channel import channel
 from ..health.stability import Health
 from ..patching import FAILED, Call, Part
 from ..process import identity
-from ..runs.tracker import Run, runs
+from ..runs.tracker import Run, is_sharded, runs
 from ..tensors import graphs
 from ..tensors.readback import Numbers, Readback, snapshot
 from . import devices, gradients, learning_rate, replicas, waits
+from .bad_batches import BadBatches
 from .data_position import data_position
 from .manual_updates import manual_updates
 from .own_losses import OwnLosses
@@ -45,10 +46,15 @@ class Steps:
         self.health = Health()
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.step = 0
+        self.finished = 0  # the newest step whose update is complete
+        self.updates = 0  # that have been begun, in any run
+        self.is_updating = False  # the weights are neither one step's nor the next one's
+        self.seconds: float | None = None  # of the last step
         self.loaded_step: int | None = None  # of a checkpoint of this job's that the script has read by itself
         self.has_stepped = False
         self.before_first_step: list[Callable[[], None]] = []
         self.before_update: list[Callable[[], None]] = []
+        self.before_gradients_apply: list[Callable[[list[Any]], None]] = []
         self.on_loss: list[Callable[[Any], None]] = []
         self.after_step: list[Callable[[], None]] = []
         self.data_seconds = 0.0
@@ -69,12 +75,19 @@ class Steps:
         self._unhook: Callable[[], None] | None = None
         self._restore_rates: Callable[[], None] | None = None
         self._ended: float | None = None
-        self._seconds: float | None = None
+        self._bad_batches: BadBatches | None = None
         self._parameter: Any = None  # held only in a job of several ranks, and only within a step
         self._stepping: Any = None  # the optimizer's first parameter, only within its step
         self._lr_scale = 1.0
         self._has_peers = False
         self._nonfinite = self._skipped = 0
+
+    @property
+    def is_between_steps(self) -> bool:
+        return self.has_stepped and not (self.is_updating or self._losses)
+
+    def begin_update(self) -> None:
+        self.updates, self.is_updating = self.updates + 1, True
 
     # Losses
 
@@ -225,7 +238,7 @@ class Steps:
             if self._has_peers and parameters[0] is not None:
                 self._parameter = parameters[0]
                 if not self.framework_steps:
-                    sample = self.replicas.part.run(self.replicas.weights, optimizer, self.step, self._seconds)
+                    sample = self.replicas.part.run(self.replicas.weights, optimizer, self.step, self.seconds)
                     self._values += sample or ()
         self._round[key], self._key, self._mark = None, key, len(self._values)
         rate = snapshot(groups[0].get("lr"))
@@ -244,6 +257,7 @@ class Steps:
         self._round, self._round_size, self._own_losses = {}, 1, OwnLosses()
         if run:
             self.step, self.health, self._lr_scale = run.step, run.health, run.lr_scale
+            self._bad_batches = BadBatches(run.settings, is_sharded(optimizer)) if run.settings.bad_steps else None
         self.step, self.loaded_step = self.step or self.loaded_step or 0, None
         if not self.step and parameter is not None:
             count = optimizer.state.get(parameter, {}).get("step", 0)  # Adam remembers it across a resume
@@ -260,6 +274,12 @@ class Steps:
         self._measured = True
         parameters = parameters_of(optimizer)
         self.gradients.part.run(self.gradients.before_step, parameters, self.scale_in(parameters))
+        if self._scale is None and not manual_updates.part.on:  # a loss scaler skips by itself
+            if self._bad_batches and self._bad_batches.skips(self.step, parameters, self._losses):
+                self._record.skipped = True
+            for action in self.before_gradients_apply:
+                action(parameters)
+        self.begin_update()
         # A fused optimizer skips by itself.
         if self._scale is not None and (found_inf := snapshot(getattr(optimizer, "found_inf", None))) is not None:
             self._values.append(("found_inf", found_inf))
@@ -267,6 +287,8 @@ class Steps:
     def end_step(self, skipped: bool, scale: Any = None) -> None:
         runs.part.run(runs.after_step, self._stepping)
         self._stepping = None
+        if self._bad_batches:
+            self._bad_batches.after_step()
         if self._own_losses.is_on or (self._losses and len(self._round) > 1):
             self._split_off()
         self.gradients.end_optimizer()
@@ -278,7 +300,7 @@ class Steps:
         self._values += [("loss", loss) for loss in self._losses]
         self._losses = []
         if self._reported:  # an optimizer that was not in the last round: its numbers alone would mislead
-            self._values, self._record = [], Step()
+            self._values, self._record, self.is_updating = [], Step(), False
             self.gradients.finish(None)
         elif len(self._round) >= self._round_size:
             self._submit()
@@ -296,8 +318,9 @@ class Steps:
 
     def _submit(self) -> None:
         now, record = time.perf_counter(), self._record
-        record.step = self.step
-        seconds = self._seconds = None if self._ended is None else now - self._ended
+        record.step = self.finished = self.step
+        self.is_updating = False
+        seconds = self.seconds = None if self._ended is None else now - self._ended
         if seconds:
             record.seconds = seconds
             if self.data_seconds:

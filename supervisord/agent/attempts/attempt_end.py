@@ -20,15 +20,16 @@ from ...model.finding import Finding
 from ...model.lifecycle import Event
 from ...model.plan import Plan
 from ...model.rule import Action
-from ...model.verdict import Diagnosis
+from ...model.verdict import Diagnosis, Facts
 from ...observe import divergence, saved_files
 from ...recovery import policy
 from ...recovery.situation import CannotError, Situation
 from ...store import transitions
 from ...store.tables import CurvePoint, Job
-from ...text.language import LANGUAGES, Text
+from ...text.language import LANGUAGES, Text, join
 from ...text.sentences import recovery as say
-from ...watch import caveats
+from ...text.sentences import saving as say_saving
+from ...watch import caveats, save_results
 from ..context import Context
 from ..notify import messages
 from ..queue import inventory
@@ -56,7 +57,11 @@ def decide(
     if reason == StopReason.CANCEL and not has_succeeded:
         past = PastAttempt(attempt.plan, outcome, observer.checkpoints())
         return AttemptEnd(diagnosis, _stop(say.CANCELLED, findings), past, Event.CANCEL, findings)
-    written = [] if outcome.facts.wrong_guess else _checkpoints(observer, outcome.category, stop)
+    written = [] if outcome.facts.wrong_guess else _checkpoints(observer, outcome, stop)
+    if reason == StopReason.PAUSE and not has_succeeded:
+        past = PastAttempt(attempt.plan, dataclasses.replace(outcome, facts=Facts(was_paused=True)), written)
+        said = join([say_saving.PAUSED, save_results.at_the_end(observer.seen.extra_saves.newest, is_restarted=True)])
+        return AttemptEnd(diagnosis, _stop(said, findings), past, Event.PAUSE, findings)
     past = PastAttempt(attempt.plan, outcome, written)
     if has_succeeded and reason != StopReason.RESTART:
         unproven = caveats.of_resume(attempt.plan, observer.proof, outcome.runs, has_ended=True)
@@ -72,6 +77,8 @@ def decide(
     if not attempt.spec.is_local:
         devices = next(iter(observer.devices_by_host.values()), ())
     decision = _decision(read_situation.situation(context, job, attempt.executor, [*earlier, past], devices), stop)
+    saved = save_results.at_the_end(observer.seen.extra_saves.newest, decision.action == Action.RESTART)
+    decision = dataclasses.replace(decision, reason=join([decision.reason, saved]))
     event = Event.RESTART if decision.action == Action.RESTART else Event.SUCCEED if has_succeeded else Event.FAIL
     return AttemptEnd(diagnosis, decision, past, event, findings)
 
@@ -117,7 +124,7 @@ def _settle_backups(context: Context, job: Job, observer: Observer, found: Diagn
     return {}
 
 
-def _checkpoints(observer: Observer, category: Cause | None, stop: Stop | None) -> list[Checkpoint]:
+def _checkpoints(observer: Observer, outcome: Outcome, stop: Stop | None) -> list[Checkpoint]:
     attempt, seen, found = observer.attempt, observer.seen, observer.checkpoints()
     on_disk, has_run = attempt.executor.on_disk, not stop or stop.error is None
     if attempt.spec.checkpoints and has_run:
@@ -125,8 +132,9 @@ def _checkpoints(observer: Observer, category: Cause | None, stop: Stop | None) 
         found += on_disk(inspect.by_glob, attempt.spec.checkpoints, attempt.number, before, found)
         found.sort(key=lambda checkpoint: checkpoint.time)
     found = on_disk(inspect.mark_torn, found)
-    if category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
-        marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen))
+    if outcome.category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
+        before_bad_batch = (outcome.facts.bad_step or 0) - 1 if outcome.facts.sudden else -1
+        marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen), before_bad_batch)
         return [new if seen.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
     return found
 

@@ -37,6 +37,7 @@ class FindingReporter:
             *findings.find(seen, plan, observer.seconds(time.time())),
             *caveats.while_running(runs),
             *filter(None, [caveats.of_resume(plan, observer.proof, runs, has_ended=False)]),
+            *findings.of_skipped_batches(seen),
             *peers.find(seen, observer.device_of_rank),
             *machine.find(seen, observer.devices_by_host),
         ):

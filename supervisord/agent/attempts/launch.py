@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import signal
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,7 +94,7 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
     held = [*links.folders_of(job.checkpoints), *journal.backup_folders(attempt.number)]
     inodes = sorted({inode for found in executor.on_every_disk(links.inodes, held) for inode in found})
     settings = dataclasses.replace(_probe_settings(home, job, attempt), kept_folders=held, kept_inodes=inodes)
-    runtime.prepare(folder, launch, settings, edits)
+    runtime.prepare(folder, launch, settings, edits, may_rescue=spec.rescue and not (spec.alert_only or spec.trial))
     return journal.set_aside(attempt.number)
 
 
@@ -144,6 +145,8 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt) -> ProbeSettings:
         attempt=attempt.number,
         checkpoints=spec.checkpoints,
         keep=str(home.job(job.id) / "kept") if spec.keep_checkpoints else None,
+        rescue_file=str(home.job(job.id) / "rescue.pt"),
+        save_signal=signal.Signals[spec.save_signal].value if spec.save_signal else 0,
         standby=spec.standby,
         batch_changed=plan.batch_changed,
         max_workers=plan.max_workers,
@@ -157,4 +160,4 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt) -> ProbeSettings:
 
 def _run_settings(run: RunPlan, plan: Plan) -> RunSettings:
     best_loss = plan.checkpoint.best_loss if plan.checkpoint and run is plan else None
-    return RunSettings(run.lr_scale, run.first_loss, best_loss, run.trainer_arguments)
+    return RunSettings(run.lr_scale, run.first_loss, best_loss, run.trainer_arguments, run.bad_steps)

@@ -20,6 +20,7 @@ from . import stacks, standby
 from .finding_reporter import FindingReporter
 from .move_journal import MoveJournal
 from .observer import Observer
+from .save_orders import SaveOrders, SaveRequests
 
 _RANKS_A_SECOND = 500  # that are compared with each other
 _SPY_AFTER_SECONDS, _SPY_SECONDS = 5.0, 8.0
@@ -42,6 +43,7 @@ class Monitor:
         reporter: FindingReporter,
         devices: Callable[[], Sequence[Device]],
         stop: Stop | None,
+        requests: SaveRequests,
     ) -> None:
         self.observer, self.reporter = observer, reporter
         self.stop = stop  # why it is being stopped
@@ -49,6 +51,7 @@ class Monitor:
         self._context, self._attempt, self._devices = context, observer.attempt, devices
         self._polls, self._judgements, self._spying = Throttle(), Throttle(), Throttle()
         self._reads = Throttle()
+        self.saves = SaveOrders(context, observer, reporter, requests)
         self._has_standby = self._is_proven = False
 
     @property
@@ -71,6 +74,11 @@ class Monitor:
         """The reason is stored first, so that our own SIGTERM is never taken for the cause."""
         self.stop = store_stop(self._context, self._attempt.job_id, stop)
         with contextlib.suppress(OSError):  # the next look tries again
+            self.saves.before_stop(self.stop)
+            self._signal(self.stop)
+
+    def _signal(self, stop: Stop) -> None:
+        if not self.saves.delays(stop):
             self._attempt.executor.stop(self._attempt.folder)
 
     def _ending(self) -> Ending | None:
@@ -86,7 +94,7 @@ class Monitor:
     def _poll_executor(self) -> None:
         executor, folder, nodes = self._attempt.executor, self._attempt.folder, self.observer.nodes
         if self.stop:
-            executor.stop(folder)
+            self._signal(self.stop)
             if self.stop.force and executor.unreachable:
                 executor.abandon(folder)
         running = len(nodes.running)
@@ -112,7 +120,8 @@ class Monitor:
             self._has_standby = True
             if unavailable := standby.start(self._context, observer, self._devices()):
                 self.reporter.report(unavailable)
-        if not self.stop and (reason := self._reason_to_stop()):
+        after_save = self.saves.look(is_stopping=bool(self.stop))
+        if not self.stop and (reason := after_save or self._reason_to_stop()):
             self.order_stop(reason)
 
     def _reason_to_stop(self) -> Stop | None:

@@ -33,6 +33,7 @@ from .finding_reporter import FindingReporter
 from .monitor import Monitor, store_stop
 from .observer import Observer
 from .running import RunningAttempt
+from .save_orders import SaveRequests
 
 _log = logging.getLogger(__name__)
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.05, 0.5
@@ -48,6 +49,7 @@ class Supervisor:
         self._admission = admission.Admission(context, devices)
         self.observers: dict[int, Observer] = {}  # of each job's newest attempt, until its metrics expire
         self._monitors: dict[int, Monitor] = {}  # of those that run
+        self.save_requests = SaveRequests()
         self._executors: dict[int, Executor] = {}
         self._delays: dict[int, Text] = {}
         self._look_seconds = _QUICKEST_LOOK
@@ -60,6 +62,9 @@ class Supervisor:
     def new_executor(self, job: Job) -> Executor:
         home = self._context.home
         return factory.for_job(home, self._context.config, job.key, job.spec, shells.load(home, job.id))
+
+    def monitor(self, job_id: int) -> Monitor | None:
+        return self._monitors.get(job_id)
 
     def running(self) -> list[Observer]:
         return [monitor.observer for monitor in list(self._monitors.values()) if not monitor.ending]
@@ -141,11 +146,11 @@ class Supervisor:
     def _proceed(self, job_id: int) -> None:
         context, job = self._context, self._context.database.load(job_id)
         self._delays.pop(job_id, None)
-        if job.state in lifecycle.ENDED:
+        if job.state in lifecycle.AT_REST:
             if executor := self._executors.pop(job_id, None):
                 executor.close()
             self.admit()
-        if job.state in lifecycle.ENDED or job_id in self._monitors:
+        if job.state in lifecycle.AT_REST or job_id in self._monitors:
             return
         executor = self.executor(job)
         if job.attempts[-1].started is None:
@@ -166,7 +171,7 @@ class Supervisor:
         if not (row.stop and row.stop.error is not None):
             executor.start(attempt.folder, attempt.plan)
         reporter = FindingReporter(context, self._outbox, observer, row.recovered)
-        monitor = Monitor(context, observer, reporter, self.devices, row.stop)
+        monitor = Monitor(context, observer, reporter, self.devices, row.stop, self.save_requests)
         context.timers.loop(lambda: self._look(monitor))  # its first look waits for the job's lock
         self._monitors[job.id], self.observers[job.id] = monitor, observer
         self._pace()
@@ -193,8 +198,11 @@ class Supervisor:
     def _end(self, monitor: Monitor, ending: Ending) -> None:
         context, observer, attempt = self._context, monitor.observer, monitor.observer.attempt
         observer.read()
+        monitor.saves.end()
         job = context.database.load(attempt.job_id)
-        end = attempt_end.decide(context, job, observer, monitor.stop, ending, self.devices())
+        end = attempt_end.decide(
+            context, job, observer, monitor.stop or monitor.saves.granted_stop, ending, self.devices()
+        )
         if end.event != Event.RESTART:
             local.stand_down(context.home.attempt(job.id, attempt.number + 1))
         monitor.reporter.check_training()

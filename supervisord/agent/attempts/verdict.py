@@ -23,10 +23,17 @@ def reach(observer: Observer, stop: Stop | None, ending: Ending, extra: Sequence
     """None if it was stopped on request, so that there is no cause to name."""
     attempt = observer.attempt
     stop = stop or stops.refusal_of(observer.seen, attempt.plan.checkpoint)
-    if stop and stop.reason not in (StopReason.PEER, StopReason.NO_START) and (ending.stopped or not stop.is_requested):
+    has_left = stopped.has_left_after_signal(observer.seen)
+    is_planned = stop and (stop.is_requested or stop.reason == StopReason.TIME_LIMIT)
+    if (
+        stop
+        and stop.reason not in (StopReason.PEER, StopReason.NO_START)
+        and (ending.stopped or has_left or not is_planned)
+    ):
         found = stopped.diagnose(stop, observer.seen)
     else:
         found = _of_logs(observer, stop, ending, extra)
+        found = stopped.after_signal(found, observer.seen) if has_left else found
     method, checkpoint = attempt.plan.method, attempt.plan.checkpoint
     if found and method and checkpoint and failed_resume.is_wrong_guess(found, method, observer.proof):
         found = failed_resume.of_wrong_guess(found, resume_method.in_words(method.name), checkpoint.path)

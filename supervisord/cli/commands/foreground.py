@@ -18,7 +18,7 @@ from ...home import shells
 from ...home.paths import Home, write_private
 from ...model.errors import NotFoundError, UserError
 from ...model.job import JobSpec, Shell
-from ...model.lifecycle import JobState
+from ...model.lifecycle import AT_REST, JobState
 from ...runner import processes
 from .. import output, polling, submission
 from ..client import Client, NoAgentError
@@ -75,7 +75,7 @@ def _resume(client: Client, mark: Path, shell: Shell) -> schemas.Brief | None:
         if job["state"] == JobState.SUCCEEDED:
             return None
         try:
-            job = client.change(job["id"], "restart", {}) if job["ended"] else job
+            job = client.change(job["id"], "restart", {}) if job["state"] in AT_REST else job
         except UserError as error:
             note(f"job {job['id']} was interrupted and cannot resume, so the command runs as it stands. {error}")
             return None
@@ -119,8 +119,9 @@ def run(prepared: submission.Submission, as_json: bool) -> int:
             mark.unlink()
         except KeyboardInterrupt as interrupt:
             note(f"stopping job {job['id']}.")
-            job = polling.until_ended(client, client.change(job["id"], "cancel"))
-            if interrupt.args != (signal.SIGTERM,):
+            is_preempted = interrupt.args == (signal.SIGTERM,)
+            job = polling.until_ended(client, client.change(job["id"], f"cancel?save={is_preempted}"))
+            if not is_preempted:
                 mark.unlink(missing_ok=True)
         if as_json:
             print_json(client.job(job["id"]))

@@ -44,7 +44,7 @@ def _has_ended(job: schemas.Brief) -> bool:
     return job["state"] in lifecycle.ENDED
 
 
-def _report(client: Client, job: schemas.Brief, as_json: bool, more: str = "") -> None:
+def report(client: Client, job: schemas.Brief, as_json: bool, more: str = "") -> None:
     if as_json:
         print_json(client.job(job["id"]))
     else:
@@ -58,7 +58,7 @@ def wait(arguments: Namespace) -> int:
     client = Client()
     job = until_ended(client, client.brief(arguments.job), deadline)
     diagnosis = job["attempts"][-1]["diagnosis"] if job["state"] == JobState.FAILED else None
-    _report(client, job, arguments.json, f" ({diagnosis['category']}). {diagnosis['summary']}" if diagnosis else "")
+    report(client, job, arguments.json, f" ({diagnosis['category']}). {diagnosis['summary']}" if diagnosis else "")
     return 0 if job["state"] == JobState.SUCCEEDED else 1 if _has_ended(job) else 124
 
 
@@ -78,7 +78,7 @@ def cancel(arguments: Namespace) -> None:
             "is down. "
             "It will count as cancelled once they are gone."
         )
-    _report(client, job, arguments.json, "" if job["state"] == JobState.CANCELLED else " (it had already ended)")
+    report(client, job, arguments.json, "" if job["state"] == JobState.CANCELLED else " (it had already ended)")
     if job["options"].get("cron") and job["attempts"]:
         note(f"its schedule goes on. To end that too: trainmedic unschedule {job['id']}")
 
@@ -90,7 +90,11 @@ def restart(arguments: Namespace) -> int:
     before = client.brief(arguments.job)
     options = {key: value for key in ("resume_with", "resumes_itself") if (value := getattr(arguments, key))}
     body = {"lr_scale": arguments.lr_scale, "from_scratch": arguments.from_scratch, "options": options}
-    job = client.change(before["id"], "restart", body)
+    await_next_attempt(client, before, client.change(before["id"], "restart", body), arguments.json)
+    return 0
+
+
+def await_next_attempt(client: Client, before: schemas.Brief, job: schemas.Brief, as_json: bool) -> None:
     count = len(before["attempts"])
     job = until_ended(
         client, job, time.monotonic() + _CANCEL_SECONDS, lambda j: len(j["attempts"]) > count or j["waiting_for"]
@@ -99,8 +103,7 @@ def restart(arguments: Namespace) -> int:
         decision = job["attempts"][-1]["decision"] if job["attempts"] else None
         raise UserError(decision["reason"] if decision else f"Job {job['id']} ended before it could start.")
     start = job["attempts"][-1]["resumed_from"] if job["attempts"] else None
-    _report(client, job, arguments.json, f", from {start}" if start else "")
-    return 0
+    report(client, job, as_json, f", from {start}" if start else "")
 
 
 def undo(arguments: Namespace) -> None:
@@ -128,7 +131,7 @@ def schedules(arguments: Namespace) -> None:
 
 def unschedule(arguments: Namespace) -> None:
     client = Client()
-    _report(client, client.change(arguments.job, "unschedule"), arguments.json, "; no run will follow")
+    report(client, client.change(arguments.job, "unschedule"), arguments.json, "; no run will follow")
 
 
 def clean(arguments: Namespace) -> None:

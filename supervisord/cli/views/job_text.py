@@ -25,6 +25,7 @@ _BUT = {
 STATE_COLOURS: dict[str, str] = {
     JobState.RUNNING: "blue",
     JobState.RESTARTING: "yellow",
+    JobState.PAUSED: "yellow",
     JobState.SUCCEEDED: "green",
     JobState.FAILED: "red",
 }

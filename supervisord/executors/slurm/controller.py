@@ -25,6 +25,16 @@ class Entry(NamedTuple):
     state: str
     reason: str
     script: str
+    ends_at: float | None = None  # of one that runs, and has a limit
+
+
+def _entry(number: str, status: str, reason: str, script: str) -> Entry:
+    state, _, left = status.partition(" ")
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", left) if state == "RUNNING" else None
+    seconds = found and sum(
+        int(count or 0) * unit for count, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True)
+    )
+    return Entry(number, state, reason, script, None if seconds is None else time.time() + seconds)
 
 
 class Controller:
@@ -45,10 +55,10 @@ class Controller:
             if self._asked <= since:
                 time.sleep(max(self._asked + _LEAST_GAP - time.monotonic(), 0))
                 self._asked = time.monotonic()
-                words = ["--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%A|%T|%r|%o"]
+                words = ["--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%A|%T %L|%r|%o"]
                 try:
                     rows = (line.split("|", 3) for line in call(["squeue", *words], env).splitlines())
-                    self._answer = [Entry(*row) for row in rows if len(row) == 4]
+                    self._answer = [_entry(*row) for row in rows if len(row) == 4]
                 except UserError as error:
                     self._answer = error
             if isinstance(self._answer, UserError):

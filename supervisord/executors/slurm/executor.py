@@ -88,7 +88,7 @@ class Slurm(Executor):
     def start(self, attempt: Path, plan: Plan) -> None:
         runtime.release(attempt)
         self._record, self._is_ending, self._stopped_at, self._ended_at = record_of(attempt), False, None, None
-        self.waits_for = say.SUBMITTING_TO_SLURM
+        self.waits_for, self.ends_at = say.SUBMITTING_TO_SLURM, None
         threading.Thread(target=self._poll_until_ended, args=(attempt, plan), daemon=True).start()
 
     def poll(self, attempt: Path, is_ending: bool) -> None:
@@ -170,6 +170,7 @@ class Slurm(Executor):
             )
         if not number:
             self._keep(attempt, SlurmJob(tried=True, id=live[0].id))
+        self.ends_at = live[0].ends_at
         said = printable(live[0].reason if live[0].reason != "None" else live[0].state.lower())
         self.waits_for = say.SLURM_PENDING(job=live[0].id, why=said)
         if self._stopped_at is not None and (not has_run or time.monotonic() > self._stopped_at + _PATIENCE):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ....exporters.protocol import journal, layout, orders
+from ....exporters.protocol import journal, layout, orders, saving
 from ....exporters.protocol.journal import Exit, Lost
 from ...checkpoints import inspect
 from ...home.paths import write_private
@@ -105,6 +105,7 @@ class Ssh(Executor):
 
     def _poll_until_ended(self, attempt: Path, number: int, spool: Path) -> None:
         connection, there, place = self._connections[number], None, (number, "", "", 0.0)
+        sent = None
         while spool.exists() and not journal.read(str(spool)).exit:
             try:
                 if not there:
@@ -115,6 +116,9 @@ class Ssh(Executor):
                     there = f"{folder}/{attempt.name}"
                 sizes = {entry.name: entry.stat().st_size for entry in os.scandir(spool)}
                 is_stopped = orders.is_ordered_to_stop(str(attempt))
+                if (order := saving.read_order(str(runtime.site_folder(attempt)))) and order != sent:
+                    connection.call(saving.write_order, f"{there}/{layout.SITE}", order)
+                    sent = order
                 has_more = _copy(connection.call(remote.poll, there, place, is_stopped, sizes), spool)
                 self._troubles.pop(number, None)
                 time.sleep(0 if has_more else _POLL_SECONDS)

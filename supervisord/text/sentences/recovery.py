@@ -145,3 +145,23 @@ NO_SOUND_CHECKPOINT = Text(
     "没有可用的检查点（{path} 已丢失或损坏），从头开始会悄悄丢掉已有进度。如确需重来，请用 `trainmedic restart JOB "
     "--from-scratch`。",
 )
+SKIPPING_BATCH = Text(
+    "the same learning rate, and without the update of the bad batch at step {step}",
+    "学习率不变，并跳过第 {step} 步异常 batch 的更新",
+)
+MANY_BAD_BATCHES = Text(
+    "{count} batches gave gradients that were not finite, at steps {steps}. So many mean bad data: look at those.",
+    "有 {count} 个 batch 的梯度不是有限值，位于第 {steps} 步。数量这么多说明数据有问题，请检查这些 batch。",
+)
+OOM_AT_LOADING = Text(
+    "The memory ran out while the model or its checkpoint was being loaded, which no batch size changes. Load with "
+    'map_location="cpu", in bfloat16 or quantised, or shard the model with FSDP or ZeRO-3.',
+    '显存是在加载模型或检查点时耗尽的，调整 batch size 没有用。请用 map_location="cpu" 加载，改用 bfloat16 或量化，'
+    "或者用 FSDP、ZeRO-3 对模型分片。",
+)
+OOM_IN_EVALUATION = Text(
+    "The memory ran out in the evaluation, and no batch size of its own is left to lower. Run it under "
+    "torch.no_grad(), with a smaller batch, and move its results to the CPU as they come.",
+    "显存是在评估时耗尽的，而评估没有可以再调小的 batch size。请在 torch.no_grad() 下评估，减小 batch，"
+    "并及时把结果移到 CPU。",
+)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.harness import causes, held, is_alive, kill_a_rank_on_the_second_node, release, result, until
+from support.harness import BIN, RESUME, causes, held, is_alive, kill_a_rank_on_the_second_node, release, result, until
 from support.servers import Slurm
 
 WAITS = ["sh", "-c", "echo $SLURMD_NODENAME >> starts; touch on-$SLURMD_NODENAME; until [ -e go ]; do sleep .1; done"]
@@ -110,3 +110,13 @@ def test_a_lost_answer_and_an_outage_submit_nothing_twice(medic, slurm, tmp_path
     release(medic)
     assert [causes(medic.finish(each)) for each in (job, second)] == [["success"]] * 2
     assert (len(starts(medic, 2)), len(slurm("squeue", "-h", "--states=all").splitlines())) == (2, 2)
+
+
+def test_a_job_saves_before_its_time_limit_and_goes_on_in_the_next_allocation(medic, slurm):
+    options = ["--slurm", "--nodes", "2", "--time", "2", "--save-signal", "USR1", *RESUME]
+    job = medic.submit(BIN / "torchrun", "--nproc-per-node", "1", "signalled.py", options=options)
+    until(lambda: len(medic.job(job)["attempts"]) > 1)
+    release(medic)
+    first, second = medic.finish(job)["attempts"]
+    assert "saved and stopped" in first["diagnosis"]["summary"]
+    assert second["resumed_step"] == int(next(medic.work.glob("step*.pt")).stem[4:])

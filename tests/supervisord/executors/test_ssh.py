@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.harness import RESUME, causes, kill_a_rank_on_the_second_node, release, require, until
+from support.harness import BIN, RESUME, causes, kill_a_rank_on_the_second_node, release, require, until
 from support.servers import IS_ROOT, Sshd
 
 HOSTS = ["--hosts", "a,b"]
@@ -72,3 +72,12 @@ def test_hosts_that_differ_are_refused_and_an_unshared_checkpoint_is_named(medic
     assert sshd.processes.pop("copy").wait() == 0
     medic("restart", job["id"])
     assert medic.finish(job["id"])["attempts"][1]["resumed_step"] == 20
+
+
+def test_an_order_to_save_reaches_every_host(medic, sshd):
+    options = [*HOSTS, *RESUME, "--save-signal", "USR1"]
+    job = medic.submit(BIN / "torchrun", "--nproc-per-node", "1", "signalled.py", options=options)
+    until(lambda: medic.job(job)["step"])
+    medic("pause", job)
+    (checkpoint,) = medic.job(job)["checkpoints"]
+    assert (medic.job(job)["state"], checkpoint["health"]) == ("paused", "healthy")

@@ -96,7 +96,8 @@ def test_a_job_with_no_checkpoint_starts_over(medic):
 
 
 def test_a_nan_at_the_same_step_points_at_the_data(medic):
-    job = medic.run("python", "train.py", "--fault", "nan:35:9", options=RESUME, state="failed")
+    """The script leaves before its update, so that cannot be skipped."""
+    job = medic.run("python", "train.py", "--fault", "nan:35:9", "--on-nan", "exit", options=RESUME, state="failed")
     assert causes(job) == ["divergence"] * 3
     assert "step 35 whatever the learning rate" in job["attempts"][-1]["decision"]["reason"]
 

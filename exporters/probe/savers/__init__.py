@@ -1,0 +1,1 @@
+"""For each framework: where its steps end, how it saves, and what its own resume leaves out."""

@@ -1,0 +1,212 @@
+"""Saving when the process is about to end: on SIGTERM, on an exception, and before an update that is not finite.
+
+A thread of ours waits for these. It can save while the one that trains is stuck in a collective, and be given up.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import math
+import os
+import signal
+import sys
+import time
+from time import sleep  # the job may replace time.sleep, as gevent does
+from typing import Any, Callable
+
+from ...protocol.records import SigtermCaught
+from ...protocol.saving import SaveKind
+from ..channel import channel
+from ..patching import Part
+from ..process import threads
+from ..training.bad_batches import are_finite
+from ..training.steps import steps
+from . import rescue, sigterm
+from .boundaries import boundaries
+from .ordered import ordered, standing_order
+from .position import board
+
+_LONGEST_AWAITED_STEP, _SPARE_SECONDS = 5.0, 2.0
+_STEPS_AFTER_SIGNAL = 2  # in which the script saves
+
+
+class LastSave:
+    def __init__(self) -> None:
+        self.part = Part("rescue")
+        self._sigterm = sigterm.Sigterm(self._on_sigterm)
+        self._pid = self._wake = 0
+        self._doomed_at: int | None = None  # the boundary after which SIGTERM came
+        self._is_urgent = self._is_suspect = False
+        self._rescuer: int | None = None  # the thread that saves in a hurry
+        self._rescuing = _thread.allocate_lock()
+        self._task: Callable[[], None] | None = None
+
+    def start(self) -> None:
+        if self._pid != os.getpid():
+            self._pid, (wakes, self._wake) = os.getpid(), os.pipe()
+            os.set_blocking(self._wake, False)
+            ordered.after_save.append(self._after_ordered_save)
+            threads.start(self._serve, wakes)
+        self.catch_sigterm()
+
+    @property
+    def _is_on(self) -> bool:
+        return self._pid == os.getpid() and self.part.on and standing_order().may_rescue
+
+    def catch_sigterm(self) -> None:
+        if self._is_on:
+            self._sigterm.catch(self._wake, boundaries.saver.yields_sigterm if boundaries.saver else lambda _: False)
+
+    def release_sigterm(self) -> None:
+        self._sigterm.release()
+
+    def _rouse(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._wake, b"\0")
+
+    def _serve(self, wakes: int) -> None:
+        with contextlib.suppress(OSError):  # the job may close what it does not know
+            while numbers := os.read(wakes, 256):
+                if signal.SIGTERM in numbers and self._sigterm.is_caught:
+                    self._note_sigterm(is_main_thread=False)
+                if task := self._task:
+                    task()
+                elif self._doomed_at is not None:
+                    self.part.run(self._save_before_death)
+                    if not self._task:
+                        sigterm.die()
+
+    def _rescue(self, or_to_a_file: bool = True) -> None:
+        if ordered.saved_at != boundaries.count or boundaries.kind == SaveKind.SIGNAL:
+            self.part.run(rescue.rescue, boundaries.saver, boundaries.mark, or_to_a_file)
+
+    # The thread that trains has stopped by itself
+
+    def on_loss(self, loss: Any) -> None:
+        if isinstance(loss, float) and not math.isfinite(loss):
+            self._is_suspect = True
+
+    def before_update(self, parameters: list[Any]) -> None:
+        if self._is_suspect:
+            self._is_suspect = False
+            if boundaries.mark and self._is_on and not are_finite(p.grad for p in parameters):
+                self._rescue_meanwhile(or_to_a_file=False)
+
+    def before_failure(self) -> None:
+        """Without us, SIGTERM would have ended the process before this error, which is only its consequence."""
+        if self._doomed_at is not None and self._pid == os.getpid():
+            self.after_failure()
+            sigterm.die()
+
+    def after_failure(self) -> None:
+        if _thread.get_ident() == steps.thread and self._is_on:
+            self.catch_sigterm()
+            self._rescue_meanwhile(or_to_a_file=True)
+
+    def _rescue_meanwhile(self, or_to_a_file: bool) -> None:
+        def task() -> None:
+            self._rescue(or_to_a_file)
+            self._task = None
+
+        deadline = time.monotonic() + rescue.deadline()
+        self._task, ordered.is_called_off = task, True
+        self._rouse()
+        while self._task is task and time.monotonic() < deadline:
+            with contextlib.suppress(Exception):  # torch's own handler raises once a loader's worker has died
+                sleep(0.005)
+        ordered.is_called_off = False
+        if self._doomed_at is not None and not or_to_a_file:
+            sigterm.die()
+
+    # SIGTERM
+
+    def _note_sigterm(self, is_main_thread: bool) -> None:
+        if self._doomed_at is None and self._is_on:
+            self._doomed_at = boundaries.count
+        elif self._doomed_at is None and not self._is_urgent:
+            self._sigterm.pass_on(is_main_thread)
+
+    def _on_sigterm(self) -> None:
+        if not self._is_urgent:
+            self._note_sigterm(is_main_thread=True)
+            self._rouse()
+        if self._doomed_at is not None or self._is_urgent:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the loader's workers may have had SIGTERM too
+        self._when_urgent()
+
+    def _after_ordered_save(self) -> None:
+        if self._doomed_at is not None:
+            with contextlib.suppress(Exception):
+                if boundaries.saver:
+                    boundaries.saver.before_death()
+            sigterm.die()
+
+    def _save_before_death(self) -> None:
+        """At the next boundary if that is near, as all ranks then keep their own state."""
+        channel.send(SigtermCaught())
+        saver, kind, step = boundaries.saver, boundaries.kind, steps.seconds or 0.0
+        threads.start(_die_in, rescue.deadline() + 3 * step)
+        needs_all = kind == SaveKind.SIGNAL or bool(saver and saver.owner is not None and saver.is_sharded())
+        is_near = kind != SaveKind.RESCUE_FILE and step < _LONGEST_AWAITED_STEP and ordered.saved_at != boundaries.count
+        if saver and saver.owner is not None:
+            saver.pass_sigterm_on()
+        if (needs_all or is_near) and not board.has_lost_a_rank() and ordered.agree_on_last():
+            deadline = math.inf if needs_all else time.monotonic() + 3 * step + _SPARE_SECONDS
+            while not self._task and (
+                ordered.is_saving or (time.monotonic() < deadline and not board.has_lost_a_rank())
+            ):
+                if (
+                    self._doomed_at is not None
+                    and self._doomed_at < (ordered.saved_at or 0) <= boundaries.count - _STEPS_AFTER_SIGNAL
+                ):
+                    return
+                sleep(0.01)
+        self.rescue_at_once()
+
+    def rescue_at_once(self) -> None:
+        """From any thread but the main one, which does not go on afterwards."""
+        if not (self._is_on and self._sigterm.is_caught):
+            return
+        self._is_urgent, deadline = True, time.monotonic() + (steps.seconds or 0.0) + _SPARE_SECONDS
+        boundaries.waiting.append(self._when_urgent)
+        main = sys.modules["threading"].main_thread().ident
+        while not self._task and self._rescuer is None:
+            could = self._can_rescue_now()
+            signal.pthread_kill(main, signal.SIGTERM)
+            sleep(0.05)
+            # If it has not begun by now, it is inside a collective.
+            is_stuck = (could and self._can_rescue_now()) or (time.monotonic() > deadline and not ordered.is_saving)
+            if is_stuck and self._rescuing.acquire(blocking=False):
+                self._rescuer = _thread.get_ident()
+                signal.pthread_kill(main, signal.SIGTERM)  # it is to wait in the handler if it gets out
+                sleep(0.02)
+                self._rescue()
+                self._rescuing.release()
+        deadline = time.monotonic() + rescue.deadline()
+        while self._doomed_at is None and self._task and time.monotonic() < deadline:
+            sleep(0.01)
+        self._rescuing.acquire(timeout=rescue.deadline())
+
+    def _can_rescue_now(self) -> bool:
+        is_marked = not boundaries.mark or boundaries.mark.is_newest
+        return is_marked and not (steps.is_updating or ordered.is_saving or self._task)
+
+    def _when_urgent(self) -> None:
+        """On the main thread, which may hold locks that a save needs, such as logging's."""
+        if not self._is_urgent or self._rescuer == _thread.get_ident():
+            return
+        if self._rescuer is None and self._can_rescue_now() and self._rescuing.acquire(blocking=False):
+            self._rescuer = _thread.get_ident()
+            self._rescue()
+            self._rescuing.release()
+        if self._rescuer is not None:
+            _die_in(rescue.deadline())
+
+
+def _die_in(seconds: float) -> None:
+    sleep(seconds)
+    sigterm.die()
+
+
+last_save = LastSave()

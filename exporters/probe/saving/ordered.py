@@ -1,0 +1,124 @@
+"""Saving on the agent's order. A thread of ours reads it, and agrees with the other ranks on a step boundary."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import signal
+import time
+from time import sleep  # the job may replace time.sleep, as gevent does
+from typing import Callable
+
+from ...protocol import saving
+from ...protocol.records import ExtraSave
+from ...protocol.saving import Refusal, SaveKind, SaveOrder
+from .. import startup
+from ..channel import channel, settings
+from ..patching import Part
+from ..process import identity, threads
+from ..training.steps import steps
+from . import rescue_file, writing
+from .agreement import Agreement
+from .boundaries import boundaries
+from .position import board
+
+_POLL_SECONDS, _RANKS_A_SECOND = 0.2, 500  # that read the order from a shared disk
+_HEARING_SECONDS, _LAST_HEARING_SECONDS = 70.0, 3.0  # NFS may show a file's old content for a minute
+_HOLD_SECONDS = 60.0
+_LAST = 0  # in place of an order's number, for the save that SIGTERM brings
+
+
+def standing_order() -> SaveOrder:
+    return saving.read_order(startup.folder) or SaveOrder(may_rescue=False)
+
+
+class Ordered:
+    def __init__(self) -> None:
+        self.part = Part("orders")
+        self.is_saving = self.is_called_off = False
+        self.saved_at: int | None = None  # a boundary
+        self.after_save: list[Callable[[], None]] = []
+        self._pid = 0
+        self._awaited: tuple[int, Agreement] | None = None  # with its order's number
+        self._agreeing = _thread.allocate_lock()
+        self._is_ending = False
+        self._last: bool | None = None  # whether the ranks have agreed on a last save
+
+    def start(self) -> None:
+        if self._pid != os.getpid():
+            self._pid, self._agreeing = os.getpid(), threads.lock_against_exit()
+            threads.start(self.part.run, self._listen)
+
+    def _listen(self) -> None:
+        served, pause = 0, max(_POLL_SECONDS, identity.world_size() / _RANKS_A_SECOND)
+        while True:
+            order = standing_order()
+            if order.is_ending:
+                self.agree_on_last()
+            elif order.number > served and not self._awaited:
+                with self._agreeing:
+                    served = order.number
+                    if not self._agree(served, _HEARING_SECONDS):
+                        channel.send(ExtraSave(served, boundaries.kind, steps.finished, refusal=Refusal.NO_AGREEMENT))
+            sleep(pause)
+
+    def agree_on_last(self) -> bool:
+        """An ordered save that is still to come will do."""
+        self._is_ending = True
+        with self._agreeing:
+            if self._last is None:
+                self._last = bool(self._awaited) or self._agree(_LAST, _LAST_HEARING_SECONDS)
+            return self._last
+
+    def _agree(self, number: int, seconds: float) -> bool:
+        def gives_up() -> bool:
+            return self.is_called_off or (self._is_ending and number != _LAST) or board.has_lost_a_rank()
+
+        agreement = Agreement(f"{os.getenv('TORCHELASTIC_RESTART_COUNT')}/{number}", lambda: boundaries.count)
+        self._awaited = number, agreement
+        if self._at_boundary not in boundaries.waiting:
+            boundaries.waiting.insert(0, self._at_boundary)
+        with contextlib.suppress(RuntimeError):  # the store has gone with its rank
+            if agreement.reach(seconds, gives_up):
+                return True
+        self._awaited = None
+        return False
+
+    def _at_boundary(self) -> None:
+        if not (awaited := self._awaited) or not awaited[1].is_due(boundaries.count):
+            return
+        self.is_saving, self._awaited, number = True, None, awaited[0]
+        try:
+            has_saved = writing.report(number, boundaries.kind, _save)
+        finally:
+            self.is_saving = False
+        if has_saved and settings.save_signal:
+            os.kill(os.getpid(), settings.save_signal)
+        self.saved_at = boundaries.count if has_saved else self.saved_at
+        deadline = time.monotonic() + _HOLD_SECONDS
+        while has_saved and not settings.save_signal and time.monotonic() < deadline:
+            for action in self.after_save:
+                action()
+            if not ((order := standing_order()).is_ending or (order.holds and order.number == number)):
+                break
+            sleep(0.02)
+
+
+def _save() -> str | Refusal:
+    if boundaries.kind == SaveKind.SIGNAL:
+        handler = signal.getsignal(settings.save_signal)
+        is_ours = getattr(handler, "__module__", "").startswith(__package__ or "")
+        return (
+            ""
+            if callable(handler) and handler is not signal.default_int_handler and not is_ours
+            else Refusal.NO_HANDLER
+        )
+    if boundaries.saver:
+        return writing.together(boundaries.saver)
+    if not writing.is_whole_here():
+        return Refusal.SHARDED
+    return settings.rescue_file if channel.rank else rescue_file.write()
+
+
+ordered = Ordered()

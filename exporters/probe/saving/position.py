@@ -1,0 +1,118 @@
+"""Where one rank stands between two steps. It is saved beside the checkpoint, and shared with the node's other ranks.
+
+A rank that is killed cannot save its own. So each keeps its newest two in a file in memory that the runner holds.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pickle
+import struct
+import time
+from typing import Iterator, NamedTuple
+
+from ...protocol import layout, saving
+from ..channel import channel, settings
+from ..process import identity
+from .random_state import RandomState
+
+_SLOT_BYTES, _MOST_RANKS = 1 << 16, 64  # of one node. The file is sparse.
+_HEAD = struct.Struct("qqqq")  # rank, pid, the position's number, and its size
+_NUMBER = struct.Struct("q")
+_PEER_SECONDS = 2.0
+
+
+class Position(NamedTuple):
+    random: RandomState
+    batches: int = 0  # taken in this pass over the data
+    pass_start: tuple[RandomState, ...] = ()  # from which the loader shuffled
+    pending: tuple[str, ...] = ()  # what the framework had yet to do for that step, such as an evaluation
+
+
+def file_of(checkpoint: str, rank: int) -> str:
+    return os.path.join(
+        checkpoint if os.path.isdir(checkpoint) else os.path.dirname(checkpoint), f"rank{rank}.position"
+    )
+
+
+def save(position: Position, checkpoint: str, rank: int) -> str:
+    with open((path := file_of(checkpoint, rank)) + ".tmp", "wb") as file:
+        pickle.dump(position, file, 4)
+    os.rename(file.name, path)
+    return path
+
+
+def is_resumed_from() -> bool:
+    """Whether this attempt goes on from a save of ours."""
+    return bool(settings.resume and saving.is_extra(settings.resume.path))
+
+
+def of_resume() -> Position | None:
+    identity.announce()
+    path = file_of(settings.resume.path, channel.rank or 0) if settings.resume and is_resumed_from() else ""
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        position: Position = pickle.load(file)
+        return position
+    return None
+
+
+class Board:
+    """Without one, as under srun in a user's own script, a rank knows only of itself."""
+
+    def __init__(self) -> None:
+        self._file: int | None = None
+
+    def _open(self) -> int:
+        try:
+            return os.open(os.getenv(layout.BOARD_VARIABLE, "") if channel.has_runner else "", os.O_RDWR)
+        except OSError:
+            return -1
+
+    def publish(self, number: int, position: Position) -> None:
+        """`number` is the same on all ranks."""
+        file = self._file = self._open() if self._file is None else self._file
+        data, rank = pickle.dumps(position, 4), channel.rank or 0
+        if file >= 0 and _HEAD.size + len(data) <= _SLOT_BYTES:
+            with contextlib.suppress(OSError):
+                slot = 1 + 2 * (rank % _MOST_RANKS) + number % 2
+                os.pwrite(file, _HEAD.pack(rank, os.getpid(), number, len(data)) + data, slot * _SLOT_BYTES)
+
+    def _heads(self) -> Iterator[tuple[int, ...]]:
+        for place in range(_SLOT_BYTES, (2 * _MOST_RANKS + 1) * _SLOT_BYTES, _SLOT_BYTES):
+            head = os.pread(self._file, _HEAD.size, place) if self._file is not None and self._file >= 0 else b""
+            if any(head):
+                yield (*_HEAD.unpack(head), place + _HEAD.size)
+
+    def has_lost_a_rank(self) -> bool:
+        return any(not os.path.exists(f"/proc/{pid}/exe") for _, pid, *_ in self._heads())
+
+    def positions(self, number: int) -> dict[int, Position]:
+        """By rank. One that lives may be a moment behind."""
+        deadline = time.monotonic() + _PEER_SECONDS
+        while True:
+            heads = list(self._heads())
+            reached = {rank for rank, _, theirs, *_ in heads if theirs >= number}
+            behind = [pid for rank, pid, *_ in heads if rank not in reached and os.path.exists(f"/proc/{pid}/exe")]
+            if not behind or time.monotonic() > deadline:
+                found = ((rank, size, place) for rank, _, theirs, size, place in heads if theirs == number)
+                return {rank: pickle.loads(os.pread(self._file or 0, size, place)) for rank, size, place in found}
+            time.sleep(0.01)
+
+    @contextlib.contextmanager
+    def turn(self, token: int) -> Iterator[bool]:
+        """The node's ranks take turns. Yields whether none of them has got through its turn with this token yet."""
+        if (file := self._open()) < 0:
+            yield True
+            return
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield os.pread(file, _NUMBER.size, 0) != _NUMBER.pack(token)
+            os.pwrite(file, _NUMBER.pack(token), 0)
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a process that was forked meanwhile shares the lock
+            os.close(file)
+
+
+board = Board()

@@ -1,0 +1,142 @@
+"""Writing one save of ours: by all ranks at a step's end, or by one alone after that step."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import shutil
+import sys
+import time
+from typing import Any, Callable, ContextManager
+
+from ...protocol import saving
+from ...protocol.checkpoints import FileKind
+from ...protocol.records import ExtraSave
+from ...protocol.saving import Refusal, SaveKind
+from ..channel import channel, settings
+from ..checkpoints.saves import saves
+from ..runs.tracker import is_sharded, runs
+from ..training.bad_batches import are_finite
+from ..training.steps import parameters_of, steps
+from . import position, random_state, rescue_file
+from .marks import Mark
+from .position import Position, board
+from .saver import Saver, replaced
+
+_KEPT = 2
+_COLLECTIVES = (
+    "all_reduce",
+    "all_gather",
+    "all_gather_object",
+    "broadcast",
+    "broadcast_object_list",
+    "gather",
+    "reduce",
+)
+
+
+def report(order: int, kind: SaveKind, write: Callable[[], str | Refusal]) -> bool:
+    """Tell the agent how it went. No error of a save of ours reaches the job."""
+    began, record = time.monotonic(), ExtraSave(order, kind, steps.finished)
+    try:
+        result = write()
+    except Exception as error:
+        result, record.error = Refusal.FAILED, f"{type(error).__name__}: {error}"[:300]
+    record.path, record.refusal = (None, result) if isinstance(result, Refusal) else (result, None)
+    record.seconds = time.monotonic() - began
+    channel.send(record)
+    return not record.refusal
+
+
+def is_healthy() -> bool:
+    steps.flush()
+    parameters = (parameter for optimizer in runs.optimizers() for parameter in parameters_of(optimizer))
+    is_calm = not (steps.health.is_bad or steps.health.blown or steps.health.climb)
+    return is_calm and are_finite(parameters)
+
+
+def is_whole_here() -> bool:
+    optimizers = runs.optimizers()
+    is_split = any(is_sharded(each) or hasattr(each, "consolidate_state_dict") for each in optimizers)
+    return bool(optimizers) and not is_split
+
+
+def _seen_or_not(saver: Saver) -> ContextManager[Any]:
+    return contextlib.nullcontext() if saver.kind == SaveKind.RESUMABLE else saves.unseen()
+
+
+def _place(saver: Saver) -> tuple[str, str, str]:
+    """Our folder, this step's folder in it, and the checkpoint."""
+    folder = saving.extra_folder(saver.parent_folder(), settings.job_key)
+    path = saver.path_in(folder)
+    return folder, os.path.join(folder, os.path.relpath(path, folder).partition("/")[0]), path
+
+
+def _save_position(saver: Saver, path: str, rank: int, where: Position) -> None:
+    if saver.kind == SaveKind.RESUMABLE:
+        saves.finish(position.save(where, path, rank), FileKind.COMPANION)
+
+
+def _rotate(folder: str, newest: str) -> None:
+    """Only in our own folder."""
+    others = [path for path in glob.glob(os.path.join(glob.escape(folder), "*")) if path != newest]
+    for path in sorted(others, key=os.path.getmtime)[: 1 - _KEPT]:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def together(saver: Saver) -> str:
+    """Every rank makes the same calls whatever it meets, or the others would wait for it."""
+    folder, own, path = _place(saver)
+    here = Mark(saver).here()
+    with _seen_or_not(saver):
+        with contextlib.suppress(OSError):
+            os.makedirs(own, exist_ok=True)
+            _save_position(saver, path, channel.rank or 0, here)
+        try:
+            saver.save(path)
+        finally:
+            random_state.restore(here.random, saver.generators())
+        if not channel.rank:
+            with contextlib.suppress(OSError):
+                _rotate(folder, own)
+    return path
+
+
+def alone(saver: Saver, mark: Mark) -> str:
+    """The marked step. Everything is as it was afterwards."""
+    positions = {**board.positions(mark.number), channel.rank or 0: mark.position}
+    now = Mark(saver)
+    now.take(0)
+    try:
+        mark.restore()
+        with _seen_or_not(saver), _without_peers(), saver.alone():
+            folder, own, path = _place(saver)
+            rescue_file.require_room(folder)
+            os.makedirs(own, exist_ok=True)
+            for rank, where in sorted(positions.items(), reverse=True):
+                random_state.restore(where.random)
+                saver.save_for(rank, path, where)
+                _save_position(saver, path, rank, where)
+            if _claim(own):
+                saver.save(path)
+                _rotate(folder, own)
+    finally:
+        now.restore()
+    return path
+
+
+def _claim(own: str) -> bool:
+    """Of the nodes that share a disk, one writes the weights."""
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(os.path.join(own, f".claimed-{settings.attempt}"))
+        return True
+    return False
+
+
+def _without_peers() -> ContextManager[None]:
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError("the save needs the other ranks")
+
+    stand_ins: dict[str, Any] = {"barrier": lambda *_, **__: None, "get_rank": lambda *_, **__: 0}
+    return replaced(sys.modules["torch"].distributed, **stand_ins, **dict.fromkeys(_COLLECTIVES, refuse))

@@ -1,0 +1,64 @@
+"""Saving on demand: the agent's standing order to the probe, and where such saves go."""
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from typing import Optional
+
+from . import wire
+from .wire import StrEnum
+
+ORDER_FILE = "save-order.json"  # beside the probe's settings
+_ORDER_BYTES = 128
+_FOLDER = re.compile(r"/_trainmedic-\w+(?=/|$)")
+
+
+@dataclass(frozen=True)
+class SaveOrder:
+    number: int = 0  # each new one asks for a save
+    holds: bool = False  # the ranks are to wait after that save, as they will be stopped
+    is_ending: bool = False  # one rank has had SIGTERM, and the others are to join its last save
+    may_rescue: bool = True  # to save unasked: on SIGTERM, on an exception, and before an update that is not finite
+
+
+class SaveKind(StrEnum):
+    RESUMABLE = "resumable"  # the framework's own, and a restart goes on from it
+    LOADABLE = "loadable"  # the framework's own, without what the script keeps beside it
+    SIGNAL = "signal"  # the script is sent its --save-signal
+    RESCUE_FILE = "rescue_file"  # weights and optimizer state, in a file of ours
+
+
+class Refusal(StrEnum):
+    NO_AGREEMENT = "no_agreement"  # a rank did not answer in time
+    UNHEALTHY = "unhealthy"
+    SHARDED = "sharded"
+    NO_HANDLER = "no_handler"  # for --save-signal
+    FAILED = "failed"
+
+
+def write_order(site: str, order: SaveOrder) -> None:
+    """In place, and always as long: NFS remembers for a while which file a name stood for."""
+    with open(os.open(os.path.join(site, ORDER_FILE), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(wire.encode(order).ljust(_ORDER_BYTES))
+
+
+def read_order(site: str) -> Optional[SaveOrder]:
+    """None where the attempt's probe takes no orders."""
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(site, ORDER_FILE), "rb", buffering=0) as file:
+        return wire.decode(SaveOrder, file.read(_ORDER_BYTES))
+    return None
+
+
+def extra_folder(parent: str, job_key: str) -> str:
+    """No framework's rotation looks into it, and Trainer uploads no name that begins with an underscore."""
+    return os.path.join(os.path.realpath(parent), f"_trainmedic-{job_key[:8]}")
+
+
+def is_extra(path: str) -> bool:
+    """Whether it belongs to a save that the script did not ask for."""
+    return bool(_FOLDER.search(path))
+
+
+def without_extra_folder(path: str) -> str:
+    return _FOLDER.sub("", path)

@@ -1,0 +1,50 @@
+"""Ordering a save, and waiting for it."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from ..model.errors import UserError
+from ..model.lifecycle import JobState
+from ..text.language import locale_language
+from . import polling
+from .client import Client, job_path
+
+if TYPE_CHECKING:
+    from ..api import schemas
+
+_STOP_SECONDS = 300
+
+
+def _order(client: Client, job: schemas.Brief, action: str) -> schemas.Save:
+    route, language = job_path(job["id"]), f"language={locale_language()}"
+    save: schemas.Save = client.call("POST", f"{route}/{action}&{language}")
+    while save["state"] == "pending":
+        time.sleep(0.05)
+        save = client.call("GET", f"{route}/saves?attempt={save['attempt']}&order={save['order']}&{language}")
+    return save
+
+
+def checkpoint(client: Client, reference: str) -> schemas.Save:
+    job = client.brief(reference)
+    if (save := _order(client, job, "checkpoint?"))["state"] != "saved":
+        raise UserError(f"Job {job['id']} has written no checkpoint. {save['note']}")
+    return save
+
+
+def pause(client: Client, reference: str, force: bool) -> tuple[schemas.Brief, schemas.Save | None]:
+    """Returns once its processes are gone."""
+    if (job := client.brief(reference))["state"] == JobState.PAUSED:
+        return job, None
+    if (save := _order(client, job, f"pause?force={force}"))["state"] != "saved" and not force:
+        raise UserError(
+            f"Job {job['id']} is not paused, as work would be lost. {save['note']} --force pauses it anyway."
+        )
+    deadline = time.monotonic() + _STOP_SECONDS
+    job = polling.until_ended(client, job, deadline, lambda now: now["state"] == JobState.PAUSED)
+    if job["state"] != JobState.PAUSED:
+        raise UserError(
+            f"Job {job['id']} is not paused: its state is {job['state']}. See `trainmedic show {job['id']}`."
+        )
+    return job, save

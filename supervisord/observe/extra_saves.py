@@ -1,0 +1,42 @@
+"""What the ranks have said about saving on demand."""
+
+from ...exporters.protocol.records import CanSave, ExtraSave, Saved, Saving, SigtermCaught
+from ...exporters.protocol.saving import SaveKind
+
+_MOST_ORDERS = 16
+
+
+class ExtraSaves:
+    def __init__(self) -> None:
+        self.kind: SaveKind | None = None  # None until a rank takes orders
+        self.newest: ExtraSave | None = None  # that was written, or failed to be
+        self.has_sigterm = False
+        self.seconds: float | None = None  # of the slowest save, ours or the script's
+        self.saving: Saving | None = None  # the first file of the newest save
+        self.saved_at = 0.0  # the time of its newest file
+        self._answers: dict[int, dict[int | None, ExtraSave]] = {}  # by order and rank
+
+    def add(self, record: CanSave | ExtraSave | SigtermCaught | Saving | Saved) -> None:
+        match record:
+            case CanSave() if not record.rank or not self.kind:  # only rank 0 sees all that the script writes
+                self.kind = record.kind
+            case SigtermCaught():
+                self.has_sigterm = True
+            case ExtraSave():
+                self._answers.setdefault(record.order, {})[record.rank] = record
+                self._answers.pop(record.order - _MOST_ORDERS, None)
+                if not (record.order and record.rank and self.newest and self.newest.order == record.order):
+                    self.newest = record
+                self.seconds = max(self.seconds or 0.0, record.seconds) if record.path else self.seconds
+            case Saving() if not self.saving or self.saving.step != record.step:
+                self.saving = record
+            case Saved() if self.saving and self.saving.step == record.step:
+                self.seconds, self.saved_at = max(self.seconds or 0.0, record.time - self.saving.time), record.time
+
+    def answer(self, order: int, world_size: int) -> ExtraSave | None:
+        """The first refusal; or rank 0's word, once every rank has done its part."""
+        answers = list(self._answers.get(order, {}).values())
+        refused = next((answer for answer in answers if answer.refusal), None)
+        return refused or (
+            min(answers, key=lambda each: each.rank or 0) if len(answers) >= max(world_size, 1) else None
+        )

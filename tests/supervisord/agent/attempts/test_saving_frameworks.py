@@ -1,0 +1,134 @@
+"""Each framework is stopped in every way that can be caught, and must end as an undisturbed run does."""
+
+import collections
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.harness import TORCHRUN, causes, until
+
+PACED = ["--pace", "0.5"]
+
+
+def undisturbed(medic, command):
+    folder = shutil.copytree(medic.work, medic.work.with_name("bare"))
+    subprocess.run(command, cwd=folder, env=medic.env, check=True, capture_output=True)
+    return (folder / "result").read_text()
+
+
+def plan(medic, *faults):
+    for name in faults:
+        (medic.work / name).touch()
+
+
+def slowed(medic):
+    until((medic.work / "slow").exists, "the job to reach its step")
+
+
+def restart_after_failure(medic, job, step):
+    found = medic.finish(job, "failed")
+    assert f"Step {step} was saved to" in found["attempts"][-1]["decision"]["reason"]
+    (medic.work / "slow").unlink(missing_ok=True)
+    medic("restart", job)
+
+
+def pause_and_resume(medic, job):
+    slowed(medic)
+    medic("pause", job)
+    assert (medic.job(job)["state"], medic.job_processes()) == ("paused", [])
+    (medic.work / "slow").unlink()
+    medic("resume", job)
+
+
+def repeated_steps(medic):
+    counts = collections.Counter(map(int, (medic.work / "steps").read_text().split()))
+    return sorted(step for step, count in counts.items() if count > 1)
+
+
+def test_trainer_loses_nothing_to_a_bug_an_oom_in_evaluation_or_a_pause(medic):
+    command = ["python", "interrupted.py", "trainer", *PACED]
+    expected = undisturbed(medic, command)
+    plan(medic, "raise-end-7", "oom-evaluation-20", "hold-forward-21")
+    job = medic.submit(*command)
+    restart_after_failure(medic, job, 7)
+    slowed(medic)
+    path = Path(medic("checkpoint", job).stdout.strip())
+    assert {"optimizer.pt", "trainer_state.json"} < {file.name for file in path.iterdir()}
+    pause_and_resume(medic, job)
+    found = medic.finish(job)
+    assert causes(found) == ["user_error", "gpu_oom", None, "success"]
+    changes = {
+        change["setting"].rpartition(".")[2]: change["new"] for change in found["attempts"][1]["decision"]["changes"]
+    }
+    assert changes == {"per_device_eval_batch_size": 4, "eval_accumulation_steps": 1}
+    # A smaller evaluation batch rounds the mean differently.
+    weights, evaluated = (medic.work / "result").read_text().split(" ", 1)
+    assert (weights, evaluated.count("(")) == (expected.split()[0], 8)
+    assert repeated_steps(medic) == []
+    assert [path.name for path in (medic.work / "out").glob("checkpoint-*")] == [
+        path.name for path in (medic.work.with_name("bare") / "out").glob("checkpoint-*")
+    ]
+    assert len(list(path.parent.iterdir())) == 2
+
+
+def test_a_surviving_rank_saves_for_one_that_is_killed_and_sigterm_saves_on_all(medic):
+    command = [*TORCHRUN, "interrupted.py", "trainer", *PACED]
+    expected = undisturbed(medic, command)
+    plan(medic, "kill-forward-8", "term-forward-15")
+    job = medic.submit(*command)
+    medic.finish(job, "failed")
+    (medic.work / "slow").unlink()
+    medic("restart", job)
+    found = medic.finish(job)
+    assert (causes(found), found["attempts"][1]["resumed_step"]) == (["killed", "terminated", "success"], 7)
+    assert (medic.work / "result").read_text() == expected
+    assert repeated_steps(medic) in ([], [8])
+
+
+def test_lightning_goes_on_within_an_epoch_at_its_end_and_in_its_validation(medic):
+    command = ["python", "interrupted.py", "lightning", *PACED]
+    expected = undisturbed(medic, command)
+    plan(medic, "raise-end-5", "raise-forward-13", "raise-evaluation-24", "hold-forward-26")
+    job = medic.submit(*command)
+    for step in (5, 12, 24):
+        restart_after_failure(medic, job, step)
+    pause_and_resume(medic, job)
+    medic.finish(job)
+    assert ((medic.work / "result").read_text(), repeated_steps(medic)) == (expected, [13])
+
+
+@pytest.mark.parametrize("name", ["mmengine", "mmengine-iterations"])
+def test_mmengine_goes_on_from_its_last_step(medic, name):
+    medic.env["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # its own resume needs that too
+    command = ["python", "interrupted.py", name]
+    expected = undisturbed(medic, command)
+    plan(medic, "raise-end-15", "raise-evaluation-24")
+    job = medic.submit(*command)
+    for step in (15, 24):
+        restart_after_failure(medic, job, step)
+    medic.finish(job)
+    assert ((medic.work / "result").read_text(), repeated_steps(medic)) == (expected, [])
+
+
+def test_an_accelerate_loop_is_resumed_once_its_own_save_has_shown_how(medic):
+    command = ["python", "interrupted.py", "accelerate", *PACED]
+    expected = undisturbed(medic, command)
+    plan(medic, "hold-forward-2", "raise-forward-16")
+    job = medic.submit(*command)
+    slowed(medic)
+    assert "only from a checkpoint of its own" in medic.refuses("pause", job)
+    (medic.work / "slow").unlink()
+    restart_after_failure(medic, job, 15)
+    medic.finish(job)
+    assert ((medic.work / "result").read_text(), repeated_steps(medic)) == (expected, [16])
+
+
+def test_deepspeed_saves_on_all_ranks_and_can_load_that(medic):
+    plan(medic, "hold-forward-2")
+    job = medic.submit(*TORCHRUN[:-1], "2", "interrupted.py", "deepspeed", "--pace", "0.2")
+    slowed(medic)
+    saved = medic.json("checkpoint", job)
+    assert len(list(Path(saved["path"]).glob("*/*optim_states.pt"))) == 2
+    medic("cancel", job)

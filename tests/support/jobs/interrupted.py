@@ -1,0 +1,188 @@
+"""One job under each framework, with dropout, shuffling and evaluation: interrupted.py NAME [--resume PATH]
+
+A file such as `raise-forward-7` makes the last rank do that there, once. It can also `kill`, `hold`, `term` or `oom`.
+The steps that it takes are appended to `steps`, and its final state is written to `result`.
+"""
+
+import argparse
+import hashlib
+import os
+import time
+from pathlib import Path
+
+import torch
+
+parser = argparse.ArgumentParser()
+parser.add_argument("name")
+parser.add_argument("--resume")
+parser.add_argument("--pace", type=float, default=0)
+args = parser.parse_args()
+torch.manual_seed(0)
+ROWS = torch.randn(48, 8)
+evaluated = []
+
+
+def rank():
+    return int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0)))
+
+
+def at(place, step):
+    if place == "forward" and not rank():
+        with open("steps", "a") as file:
+            print(step, file=file)
+    time.sleep(args.pace if place == "forward" and Path("slow").exists() else 0)
+    for path in Path().glob(f"*-{place}-{step}") if rank() == int(os.environ.get("WORLD_SIZE", 1)) - 1 else ():
+        action = path.name.split("-")[0]
+        path.unlink()
+        if action == "hold":
+            Path("slow").touch()
+        elif action in ("kill", "term"):
+            os.kill(os.getppid() if action == "term" and rank() else os.getpid(), 9 if action == "kill" else 15)
+            Path("slow").touch() if action == "term" else None
+        else:
+            raise torch.OutOfMemoryError("CUDA out of memory.") if action == "oom" else KeyError("a bug")
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        norm = torch.nn.LayerNorm if "WORLD_SIZE" in os.environ else torch.nn.BatchNorm1d
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(8, 16), norm(16), torch.nn.Dropout(0.3), torch.nn.Linear(16, 1)
+        )
+
+    def forward(self, rows, step):
+        loss = (self.layers(rows) - rows.sum(1, keepdim=True)).pow(2).mean()
+        at("forward" if self.training else "evaluation", step)
+        return loss * float("nan") if self.training and rank() == 0 and Path(f"bad-{step}").exists() else loss
+
+
+def trainer():
+    import transformers
+
+    class Model(Net):
+        def forward(self, rows, labels):
+            return {"loss": super().forward(rows, made.state.global_step + self.training), "logits": rows[:, 0]}
+
+    class Faults(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            at("end", state.global_step)
+
+    rows = [{"rows": row, "labels": 0} for row in ROWS]
+    options = {"per_device_train_batch_size": 4, "use_cpu": True, "disable_tqdm": True, "learning_rate": 0.01}
+    options |= {"eval_strategy": "steps", "eval_steps": 5, "save_steps": 10, "save_total_limit": 1}
+    options |= {"load_best_model_at_end": True, "ddp_backend": "gloo" if "WORLD_SIZE" in os.environ else None}
+    arguments = transformers.TrainingArguments("out", max_steps=40, **options)
+    made = transformers.Trainer(Model(), arguments, train_dataset=rows, eval_dataset=rows[:16], callbacks=[Faults()])
+    made.train(args.resume)
+    evaluated.extend((line["step"], line["eval_loss"]) for line in made.state.log_history if "eval_loss" in line)
+    return made.model
+
+
+def lightning():
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = Net()
+
+        def training_step(self, rows, index):
+            return self.net(rows, self.global_step + 1)
+
+        def validation_step(self, rows, index):
+            self.log("loss", self.net(rows, self.global_step) + self.current_epoch**2, sync_dist=True)
+
+        def on_train_batch_end(self, *_):
+            at("end", self.global_step)
+
+        def configure_optimizers(self):
+            optimizer = torch.optim.Adam(self.parameters(), lr=0.01)
+            plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+            return {"optimizer": optimizer, "lr_scheduler": plateau, "monitor": "loss"}
+
+    loaders = [torch.utils.data.DataLoader(ROWS, 4, shuffle=shuffle) for shuffle in (True, False)]
+    devices = int(os.environ.get("WORLD_SIZE", 1))
+    made = lightning.Trainer(max_steps=40, accelerator="cpu", devices=devices, enable_progress_bar=False)
+    made.fit(model := Model(), *loaders, ckpt_path=args.resume)
+    return model
+
+
+def mmengine(by_epoch=True):
+    from mmengine.hooks import Hook
+    from mmengine.model import BaseModel
+    from mmengine.runner import Runner
+
+    class Model(BaseModel):
+        def __init__(self):
+            super().__init__()
+            self.net = Net()
+
+        def forward(self, rows, mode):
+            loss = self.net(rows, runner.iter + self.training)
+            return {"loss": loss} if mode == "loss" else [{}]
+
+    class Faults(Hook):
+        def after_train_iter(self, runner, **_):
+            at("end", runner.iter + 1)
+
+    loader = {"dataset": [{"rows": row} for row in ROWS], "batch_size": 4, "collate_fn": {"type": "default_collate"}}
+    sampler = "DefaultSampler" if by_epoch else "InfiniteSampler"
+    runner = Runner(
+        model=Model(),
+        work_dir="out",
+        train_dataloader={**loader, "sampler": {"type": sampler, "shuffle": True}},
+        val_dataloader={**loader, "sampler": {"type": "DefaultSampler", "shuffle": False}},
+        val_cfg={},
+        val_evaluator=[],
+        optim_wrapper={"optimizer": {"type": "Adam", "lr": 0.01}},
+        param_scheduler={"type": "ExponentialLR", "gamma": 0.9, "by_epoch": by_epoch},
+        train_cfg={"by_epoch": by_epoch, **({"max_epochs": 3} if by_epoch else {"max_iters": 40, "val_interval": 12})},
+        custom_hooks=[Faults()],
+        randomness={"seed": 0},
+    )
+    return runner.train()
+
+
+def accelerate():
+    import accelerate
+
+    accelerator, net, step = accelerate.Accelerator(cpu=True), Net(), 0
+    optimizer = torch.optim.Adam(net.parameters(), 0.01)
+    loader = torch.utils.data.DataLoader(ROWS, 4, generator=torch.Generator())
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.98)
+    model, optimizer, loader, scheduler = accelerator.prepare(net, optimizer, loader, scheduler)
+    if args.resume:
+        accelerator.load_state(args.resume)
+        step = int(args.resume.rpartition("_")[2])
+    while step < 36:
+        for rows in accelerator.skip_first_batches(loader, step % len(loader)):
+            accelerator.backward(model(rows, step := step + 1))
+            optimizer.step()
+            scheduler.step()
+            optimizer.zero_grad()
+            if step % 10 == 0:
+                accelerator.save_state(f"out/step_{step}")
+    return net
+
+
+def deepspeed():
+    import sys
+
+    import deepspeed
+
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # spares minutes of compiling
+    net, config = Net(), {"train_micro_batch_size_per_gpu": 4, "zero_optimization": {"stage": 2}}
+    engine, *_ = deepspeed.initialize(model=net, optimizer=torch.optim.Adam(net.parameters(), 0.01), config=config)
+    while not Path("load").exists():
+        engine.backward(engine(ROWS[:4], engine.global_steps + 1))
+        engine.step()
+    engine.load_checkpoint(Path("load").read_text())
+    evaluated.append(engine.global_steps)
+    return net
+
+
+model = mmengine(by_epoch=False) if args.name == "mmengine-iterations" else globals()[args.name]()
+if not rank():
+    state = hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values()))
+    Path("result").write_text(f"{state.hexdigest()} {evaluated}")
