@@ -7,7 +7,7 @@ import copy
 import os
 import signal
 import sys
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 from ..patching import FAILED, Call, Part, around
 from ..runs.resume_proof import resume
@@ -77,10 +77,11 @@ class LightningSaver(Saver):
         return os.path.join(folder, f"step-{self.owner.global_step}", f"step={self.owner.global_step}.ckpt")
 
     def save(self, path: str) -> None:
-        """An asynchronous plugin would return before the file is whole."""
+        """An asynchronous plugin would return too early, and a barrier would wait for a rank whose write has failed."""
         strategy = self.owner.strategy
         is_asynchronous = type(io := strategy.checkpoint_io).__name__ == "AsyncCheckpointIO"
-        with replaced(strategy, _checkpoint_io=io.checkpoint_io if is_asynchronous else io):
+        barrier = strategy.barrier if self.is_sharded() else lambda *_, **__: None
+        with replaced(strategy, _checkpoint_io=io.checkpoint_io if is_asynchronous else io, barrier=barrier):
             self.owner.save_checkpoint(path, weights_only=False)
 
     def counters(self) -> Any:
@@ -91,14 +92,10 @@ class LightningSaver(Saver):
         for each, own in zip(self._progress, values):
             vars(each).update(own)
 
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
+    def alone(self) -> Any:
         strategy = self.owner.strategy
-        environment = getattr(strategy, "cluster_environment", None) or strategy
-        with replaced(strategy, barrier=lambda *_, **__: None), contextlib.ExitStack() as stack:
-            if environment is not strategy:
-                stack.enter_context(replaced(environment, global_rank=lambda: 0))
-            yield
+        environment = getattr(strategy, "cluster_environment", None)
+        return replaced(environment, global_rank=lambda: 0) if environment else contextlib.nullcontext()
 
     def yields_sigterm(self, handler: Any) -> bool:
         """Lightning's own ends the training unsaved."""

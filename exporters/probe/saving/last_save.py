@@ -109,13 +109,15 @@ class LastSave:
             self._rescue(or_to_a_file)
             self._task = None
 
+        if self._task:  # it was given up
+            return
         deadline = time.monotonic() + rescue.deadline()
         self._task, ordered.is_called_off = task, True
         self._rouse()
         while self._task is task and time.monotonic() < deadline:
             with contextlib.suppress(Exception):  # torch's own handler raises once a loader's worker has died
                 sleep(0.005)
-        ordered.is_called_off = False
+        ordered.is_called_off = self._doomed_at is not None
         if self._doomed_at is not None and not or_to_a_file:
             sigterm.die()
 

@@ -58,10 +58,19 @@ class Ordered:
                 self.agree_on_last()
             elif order.number > served and not self._awaited:
                 with self._agreeing:
-                    served = order.number
-                    if not self._agree(served, _HEARING_SECONDS):
-                        channel.send(ExtraSave(served, boundaries.kind, steps.finished, refusal=Refusal.NO_AGREEMENT))
+                    self._serve(served := order.number)
             sleep(pause)
+
+    def _serve(self, number: int) -> None:
+        """Ranks that had begun a save together could not leave it one by one, so the disk is looked at first."""
+        answer = ExtraSave(number, boundaries.kind, steps.finished, refusal=Refusal.NO_AGREEMENT)
+        try:
+            if (saver := boundaries.saver) and saver.owner is not None and not channel.rank:
+                rescue_file.require_room(saver.parent_folder())
+        except OSError as error:
+            answer.refusal, answer.error = Refusal.FAILED, str(error)
+        if answer.error or not self._agree(number, _HEARING_SECONDS):
+            channel.send(answer)
 
     def agree_on_last(self) -> bool:
         """An ordered save that is still to come will do."""

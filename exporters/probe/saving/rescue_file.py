@@ -23,7 +23,9 @@ def size() -> int:
 
 def require_room(folder: str) -> None:
     """A save of ours must not take the room that the script's next one needs."""
-    os.makedirs(folder, exist_ok=True)
+    folder = os.path.abspath(folder)
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
     if shutil.disk_usage(folder).free < 2 * size() + _SPARE_BYTES:
         raise OSError(errno.ENOSPC, "The disk is nearly full", folder)
 
@@ -32,7 +34,8 @@ def write() -> str:
     """In the job's own folder, where no script looks for its newest checkpoint. It replaces the one before it."""
     path, optimizers = settings.rescue_file, runs.optimizers()
     with saves.unseen():
-        require_room(os.path.dirname(path))
+        require_room(folder := os.path.dirname(path))
+        os.makedirs(folder, exist_ok=True)
         weights = [
             model.state_dict() for model in models.holding([p for each in optimizers for p in parameters_of(each)])
         ]

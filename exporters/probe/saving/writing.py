@@ -97,7 +97,7 @@ def together(saver: Saver) -> str:
             saver.save(path)
         finally:
             random_state.restore(here.random, saver.generators())
-        if not channel.rank:
+        if not channel.rank or os.getenv("LOCAL_RANK") == "0":  # the nodes may share no disk
             with contextlib.suppress(OSError):
                 _rotate(folder, own)
     return path

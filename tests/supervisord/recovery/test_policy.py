@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainmedic.exporters.protocol.checkpoints import FileKind
+from trainmedic.exporters.protocol.records import Phase
 from trainmedic.supervisord.model.attempt import Outcome, PastAttempt
 from trainmedic.supervisord.model.cause import Cause
 from trainmedic.supervisord.model.checkpoint import Checkpoint, CheckpointHealth, File
 from trainmedic.supervisord.model.job import JobSpec
 from trainmedic.supervisord.model.plan import Plan, render
+from trainmedic.supervisord.model.run import Run, RunState
 from trainmedic.supervisord.model.verdict import Facts, MemoryPressure
 from trainmedic.supervisord.observe import knobs
 from trainmedic.supervisord.recovery import knob_edits, policy, rules
@@ -161,3 +163,45 @@ def test_no_history_leads_to_a_harmful_restart(history, can_resume, budget):
         assert not plan.checkpoint or (
             plan.checkpoint.health == CheckpointHealth.HEALTHY and plan.checkpoint.path not in plan.set_aside
         )
+
+
+def oom_in(phase, *words, **options):
+    last = ended("gpu_oom", facts=Facts(phase=phase), options={f"TrainingArguments.{k}": v for k, v in options.items()})
+    return decide(last, spec=replace(SPEC, command=["python", "t.py", *words]))
+
+
+@pytest.mark.parametrize("name", ["--eval-batch-size", "--test_batch_size", "--val_bs", "val_dataloader.batch_size"])
+def test_an_oom_in_evaluation_lowers_only_its_own_batch(name):
+    decision = oom_in(Phase.EVALUATION, "--batch-size=8", "--grad-accum=1", f"{name}=64")
+    assert decision.changes == ((name, 64, 32),)
+
+
+@pytest.mark.parametrize(("phase", "advice"), [(Phase.EVALUATION, "no_grad"), (Phase.LOADING, "map_location")])
+def test_the_training_batch_is_not_halved_for_an_oom_elsewhere(phase, advice):
+    decision = oom_in(phase, "--batch-size=8", "--grad-accum=1")
+    assert (decision.plan, advice in decision.reason.get("en")) == (None, True)
+
+
+def test_activation_checkpointing_comes_after_the_micro_batch_and_only_once():
+    settings = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 1, "gradient_checkpointing": 0}
+    assert "gradient_checkpointing" not in oom_in(Phase.STEP, **settings).plan.trainer_arguments
+    settings["per_device_train_batch_size"] = 1
+    assert oom_in(Phase.STEP, **settings).plan.trainer_arguments == {"gradient_checkpointing": 1}
+    assert oom_in(Phase.STEP, **settings | {"gradient_checkpointing": 1}).plan is None
+
+
+@pytest.mark.parametrize(
+    ("known", "skipped", "step", "expected"),
+    [
+        ([], [], 25, ([25], 1)),
+        ([25], [25], 40, ([25, 40], 1)),  # a sharded model knows only the steps that it is told
+        ([25], [], 25, ([25], 0.5)),
+        ([25], [25, 26, 27], 28, ([25], 0.5)),
+        ([25], [25, 30, 35, 40, 45, 50], 55, None),
+    ],
+)
+def test_bad_batches_are_skipped_within_bounds(known, skipped, step, expected):
+    facts, run = Facts(bad_step=step, sudden=True, one_batch=True), Run("a/0", 0.0, RunState.UNFINISHED)
+    last = ended("divergence", [saved(20)], Plan(bad_steps=known), facts=facts, runs=[run], skipped_steps=skipped)
+    plan = decide(last).plan
+    assert (plan and (plan.bad_steps, plan.lr_scale)) == expected

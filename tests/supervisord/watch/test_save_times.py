@@ -1,0 +1,34 @@
+"""When a job saves of our own accord."""
+
+import pytest
+
+from trainmedic.exporters.protocol.checkpoints import FileKind
+from trainmedic.exporters.protocol.records import Heartbeat, Resource, Saved, Saving
+from trainmedic.supervisord.observe.observation import Observation
+from trainmedic.supervisord.watch import save_times
+
+
+@pytest.mark.parametrize(
+    ("save", "left", "used", "is_near"),
+    [
+        (300, 620, 86000, False),
+        (300, 610, 86000, True),
+        (1, 20, 86000, False),
+        (1, 16, 86000, True),
+        (300, 30, 30, False),
+    ],
+)
+def test_the_margin_before_a_time_limit_follows_the_measured_save(save, left, used, is_near):
+    seen = Observation()
+    seen.add(Saving("/a.pt", 5).stamp(0, 1, 1000))
+    seen.add(Saved("/a.pt", 5, FileKind.RESUMABLE, 1, 1).stamp(0, 1, 1000 + save))
+    assert save_times.is_time_limit_near(seen, left, used) == is_near
+
+
+def test_saves_come_ever_more_often_as_memory_runs_out():
+    seen, saved = Observation(), [0]
+    for second in range(0, 1000, 2):
+        beat = Heartbeat("a", resident=second << 22, left={Resource.MEMORY: (1000 - second) << 22})
+        seen.add(beat.stamp(0, 1, second))
+        saved += [second] * save_times.is_memory_nearly_gone(seen, second - saved[-1])
+    assert (saved[1] > 800, saved[-1] > 990, len(saved) < 9) == (True, True, True)
