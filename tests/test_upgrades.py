@@ -107,7 +107,7 @@ def assert_holds(new, old):
         for pair in zip(new, old, strict=True):
             assert_holds(*pair)
     elif isinstance(old, str):
-        assert new == old.replace(" JOB", " 1")
+        assert new in (old, old.replace(" JOB", " 1"))  # advice names the job, unless it was stored as a sentence
     else:
         assert new == (pytest.approx(old) if isinstance(old, float) else old)
 

@@ -26,7 +26,8 @@ def test_a_rank_killed_on_the_second_host_is_named_and_the_job_finishes(medic, s
         medic("list")
 
     kill_a_rank_on_the_second_node(medic, HOSTS, ["a", "b"], look)
-    until(lambda: not list((sshd.local / "runs").iterdir()), "the hosts to be left clean")
+    until(lambda: not list((sshd.local / "runs").glob("*/attempt-*")), "the hosts to be left clean")
+    assert {path.name for path in (sshd.local / "runs").glob("*/*")} <= {"rescue.pt"}  # if the survivor had time
 
 
 def test_nothing_is_killed_or_started_twice_while_a_host_is_out_of_reach(medic, sshd):
