@@ -5,13 +5,35 @@ import datetime
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
 _MOST_THREADS = 1024  # they are made as needed, and a job on a stalled disk keeps those that serve it
+_LONGEST_STEP = 0.1
+
+
+class Turns:
+    """One thread at a time, as hundreds that contend for the GIL spend most of a core on that alone.
+
+    A thread that takes longer than `seconds`, or stalls, goes on beside the next one.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._line, self._is_over = seconds, threading.Lock(), threading.Event()
+        self._is_over.set()
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        with self._line:
+            self._is_over.wait(self._seconds)
+            self._is_over = is_over = threading.Event()
+        try:
+            yield
+        finally:
+            is_over.set()
 
 
 class Timers:
@@ -21,6 +43,7 @@ class Timers:
             executors={"default": ThreadPoolExecutor(_MOST_THREADS)},
             job_defaults={"misfire_grace_time": None, "coalesce": True},  # by default a late timer is dropped
         )
+        self._turns = Turns(_LONGEST_STEP)
 
     def start(self) -> None:
         self._scheduler.start()
@@ -54,7 +77,10 @@ class Timers:
 
         def run() -> None:
             pause = threading.Event()  # time.sleep fails under libfaketime, with which the clock is tested
-            while (seconds := step()) is not None:
+            while True:
+                with self._turns.take():
+                    if (seconds := step()) is None:
+                        return
                 pause.wait(seconds)
 
         threading.Thread(target=run, daemon=True).start()

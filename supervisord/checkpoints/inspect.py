@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
 import glob
 import itertools
 import json
@@ -143,8 +144,9 @@ def folders_named(words: Iterable[str], cwd: str) -> list[str]:
 def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known: list[str]) -> list[str]:
     """A new file that may be a checkpoint: by its name, or because it is too large to be copied before a restart."""
     known_paths, counts = set(known), collections.Counter(map(os.path.dirname, known))
+    real = functools.lru_cache(maxsize=None)(os.path.realpath)
     for entry in new_files(folders_named(words, cwd), since, skip):
-        path = os.path.realpath(entry.path)
+        path = real(entry.path) if entry.is_symlink() else os.path.join(real(os.path.dirname(entry.path)), entry.name)
         is_unknown = path not in known_paths and counts[os.path.dirname(path)] < _DATA_FOLDER
         if is_unknown and (looks_saved(path) or (entry.stat().st_size > LARGEST_COPY and not path.endswith(NOT_SAVES))):
             return [entry.path]

@@ -59,8 +59,8 @@ class Monitor:
         executor = self._attempt.executor
         return Text() if self.observer.has_begun or self.ending else executor.unreachable or executor.waits_for
 
-    def look(self, read_every: float) -> Ending | None:
-        """Returns how the attempt ended, once every process of it is gone. An exit is looked for each time."""
+    def look(self, read_every: float) -> None:
+        """Sets `ending` once every process of the attempt is gone. An exit is looked for each time."""
         self.ending = self.ending or self._ending()
         if not self.ending:
             self._poll_executor()
@@ -68,7 +68,6 @@ class Monitor:
                 if self._reads.allows(every=read_every):
                     self.observer.read()
                 self._judge()
-        return self.ending
 
     def order_stop(self, stop: Stop) -> None:
         """The reason is stored first, so that our own SIGTERM is never taken for the cause."""

@@ -28,6 +28,7 @@ from ...text.sentences import waiting as say
 from ..context import Context
 from ..notify.outbox import Outbox
 from ..queue import admission, new_jobs
+from ..timers import Turns
 from . import attempt_end, start
 from .finding_reporter import FindingReporter
 from .monitor import Monitor, store_stop
@@ -39,6 +40,7 @@ _log = logging.getLogger(__name__)
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.05, 0.5
 _SECONDS_A_SPOOL = 0.002  # between looks, so that looking at many takes a bounded share of a core
 _SLOWEST_READ = 0.9  # of the records, with very many spools
+_LONGEST_END = 0.5  # for which one attempt's end keeps the next waiting
 _RETRY_SECONDS = 2.0
 _ADOPTION_SECONDS = 5.0
 
@@ -53,6 +55,7 @@ class Supervisor:
         self._executors: dict[int, Executor] = {}
         self._delays: dict[int, Text] = {}
         self._look_seconds = _QUICKEST_LOOK
+        self._ends = Turns(_LONGEST_END)
 
     def executor(self, job: Job) -> Executor:
         if job.id not in self._executors:
@@ -123,7 +126,7 @@ class Supervisor:
     def proceed_in(self, seconds: float, job_id: int) -> None:
         self._context.timers.later(seconds, lambda: self.proceed(job_id))
 
-    def _try(self, job_id: int, action: Callable[[], None]) -> bool:
+    def _try(self, job_id: int, action: Callable[[], object]) -> bool:
         """False if it is to be tried again: a full disk or a locked database passes, and the job must not be lost."""
         subject = f"job {job_id}"
         try:
@@ -183,12 +186,11 @@ class Supervisor:
     def _look(self, monitor: Monitor) -> float | None:
         """Returns the seconds until the next look, or None once the attempt's end is recorded."""
         job_id = monitor.observer.attempt.job_id
-
-        def look() -> None:
-            if ending := monitor.look(read_every=_SLOWEST_READ if self._look_seconds == _SLOWEST_LOOK else 0):
-                self._end(monitor, ending)
-
-        went_well = self._try(job_id, look)
+        read_every = _SLOWEST_READ if self._look_seconds == _SLOWEST_LOOK else 0
+        went_well = self._try(job_id, lambda: monitor.look(read_every))
+        if went_well and (ending := monitor.ending):
+            with self._ends.take():
+                went_well = self._try(job_id, lambda: self._end(monitor, ending))
         if self._monitors.get(job_id) is monitor:
             return self._look_seconds if went_well else _RETRY_SECONDS
         if not went_well:
