@@ -9,6 +9,7 @@ import timm.utils
 import torch
 
 parser = argparse.ArgumentParser()
+parser.add_argument("--model", default="test_convnext")
 parser.add_argument("--pretrained", action="store_true")
 parser.add_argument("--initial-checkpoint", default="", help="Load this checkpoint into the model at the start")
 parser.add_argument("--resume", default="", help="Resume the model and the optimizer from a checkpoint")
@@ -16,7 +17,7 @@ parser.add_argument("--no-resume-opt", action="store_true")
 parser.add_argument("--epochs", type=int, default=5)
 args = parser.parse_args()
 torch.manual_seed(0)
-model = timm.create_model("test_convnext", num_classes=2)
+model = timm.create_model(args.model, num_classes=2)
 optimizer = timm.optim.create_optimizer_v2(model, "adamw", 1e-3)
 scheduler = timm.scheduler.CosineLRScheduler(optimizer, args.epochs)
 images = torch.randn(80, 3, 32, 32)
