@@ -33,8 +33,10 @@ def test_a_silent_sigterm_cascade_is_rolled_back_with_half_the_rate(medic, chat)
     assert all(sizes[:-1])  # rank 0 may have been ended as it began the last
     assert not list(medic.home.glob("jobs/*/kept/*"))
     for service in ("slack", "wecom"):
-        until(lambda: len(chat.texts(service)) == 4)  # noqa: B023
-        warning, restarting, recovered, finished = (text.splitlines()[0] for text in chat.texts(service))
+        until(lambda: any("fit (job 1): finished" in text for text in chat.texts(service)))  # noqa: B023
+        titles = [text.splitlines()[0] for text in chat.texts(service)]
+        # That warning comes only if the agent happens to look between the blow-up and the stop.
+        warning, restarting, recovered, finished = (title for title in titles if "lost what it had learnt" not in title)
         assert "The gradient norm has climbed" in warning
         assert all(word in restarting for word in ("fit (job 1)", "diverged", "Restarting", "0.75 (was 1.5)"))
         assert "fit (job 1): recovered" in recovered
