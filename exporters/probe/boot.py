@@ -6,6 +6,7 @@ import sys
 import time
 
 from . import startup
+from .pinning import reads, seeds
 
 TYPE_CHECKING = False  # importing typing would double this module's cost
 if TYPE_CHECKING:
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 # Each module that matters, and the probe's function to call with it once it has been imported.
 _WATCHED = {
     "argparse": "process.options.watch",
+    "random": "pinning.seeds.of_python",
+    "numpy.random": "pinning.seeds.of_numpy",
+    "multiprocessing.popen_spawn_posix": "pinning.seeds.of_spawning",
+    **dict.fromkeys(("lightning", "pytorch_lightning", "torchmetrics"), ""),  # which draw as they are imported
     "omegaconf": "script.parsers.omegaconf",
     "tyro": "script.parsers.tyro",
     "draccus.argparsing": "script.parsers.draccus",
@@ -65,8 +70,6 @@ def start(site_folder: str) -> None:
         startup.postponed = []
     elif os.path.exists(spares := os.path.join(site_folder, startup.SPARES)):
         _look_for_spare(spares)
-    if startup.keeps_recipe:
-        _WATCHED["random"] = "warm.imports.watch_seeds"
     sys.meta_path.insert(0, _Watcher())
     for name in _WATCHED:
         if name in sys.modules:
@@ -105,6 +108,13 @@ def _begin(site_folder: str) -> None:
         from .checkpoints import trial_guard
 
         trial_guard.install()
+    earlier = None
+    if os.path.exists(pins := os.path.join(site_folder, startup.PINS)):
+        from .pinning import orders
+
+        earlier = orders.carry_out(pins)
+    seeds.begin(earlier)
+    reads.install()
     if os.path.exists(os.path.join(site_folder, startup.ARGUMENT_EDITS)):
         from .process import edits
 
@@ -165,7 +175,7 @@ class _Watcher:
 
         def exec_module(module: "Any") -> None:
             vars(loader).pop("exec_module", None)
-            _without_collecting(run, module)
+            seeds.run_import(lambda module: _without_collecting(run, module), module)
             if module.__name__ == name:
                 _attach(module)
 

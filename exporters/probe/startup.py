@@ -5,8 +5,12 @@ if TYPE_CHECKING:
     from typing import Callable, Mapping
 
 SETTINGS, ARGUMENT_EDITS = "settings.json", "arguments.json"  # in `folder`
+PINS, LATER_PINS = "pins.json", "later-pins.json"  # the agent's, and those that one program leaves for the next
 RECIPES, SPARES = "recipes", "spares"  # folders in it, where the next attempt is to be warm and where this one is
 WARM = "trainmedic_warm"  # an -X option
+# The kinds of file that are pinned before anything has read them
+CODE = (".py", ".sh", ".bash", ".zsh", ".sbatch", ".slurm", ".mk", "/Makefile")
+SOURCES = (*CODE, ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".args")
 
 folder = cwd = ""
 began = 0.0

@@ -8,6 +8,7 @@ FORMAT = 1  # raised by a change that an earlier reader would misread, which a n
 LAUNCH = "launch.json"
 STANDBY = "standby.json"
 STANDBY_LOG = "standby.log"  # for people: how far each spare got, and why it was not used
+REPEATED = "repeated.log"  # what finished programs appended to their files a second time
 WAKE_PIPE = "wake.fifo"  # of a runner that stands by
 LOCK = "runner.lock"
 # Empty until the attempt is to stop. It exists from the start, because NFS remembers that a file was missing.

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Dict, List, NamedTuple, Optional, Type, TypeVar, Union
+from typing import Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union
 
 from . import layout, wire
 from .runs import Fingerprint, Save
@@ -27,6 +27,7 @@ class Launch:
     grace_seconds: float = 15  # between SIGTERM and SIGKILL, for a script that saves when it is told to stop
     host: str = ""
     guards_pythonpath: bool = False  # a wrapper may replace it
+    served: Dict[str, str] = field(default_factory=dict)  # a file that a wrapper reads -> its pinned copy
     previous: str = ""  # of a standby: the folder of the attempt that still runs
     needs_bytes: int = 0  # of a standby that gives way when memory is short
     # On a cluster
@@ -95,6 +96,8 @@ class ResumeOrder:
     is_guess: bool = False
     needs_optimizer: bool = False  # its option may only load weights to fine-tune
     has_steps_left: bool = False
+    stamps: Dict[str, Tuple[int, int]] = field(default_factory=dict)  # its files' sizes and times, as the job left them
+    split: int = 1  # how many of today's batches make one of those that the checkpoint counts
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ class ProbeSettings:
     loop_variables: List[str] = field(default_factory=list)  # that may tell one start of a script from another
     runs: Dict[str, RunSettings] = field(default_factory=dict)
     resume: Optional[ResumeOrder] = None
+    graded_run: str = ""  # which waits for its grade after its first steps
     finished: Dict[str, Finish] = field(default_factory=dict)
 
 

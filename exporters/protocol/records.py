@@ -6,7 +6,9 @@ from typing import ClassVar, Dict, List, NamedTuple, Optional, Tuple, TypeVar, U
 from . import layout
 from .checkpoints import FileKind, Framework
 from .devices import Device
+from .notes import Feed, Scheduler
 from .options import Option
+from .pins import Seeds
 from .runs import Fingerprint, Proof, Worse
 from .saving import Refusal, SaveKind
 from .wire import LineDecoder, StrEnum, Tagged, kind_of
@@ -313,22 +315,92 @@ class CheckpointUnread(Record):
     KIND = "unread"
 
 
-# Under `trainmedic check`
+# What a restart is compared with
 
 
 @dataclass
 class StateNoted(Record):
-    """Digests of what a step began from. None where there is none, or it cannot be seen."""
+    """What a step began from and came to. None where there is none, or it was not noted."""
 
     KIND = "state"
-    STREAM = layout.STEPS
-    step: int = 0
-    weights: int = 0
+    step: int = 0  # 0: the process failed in its first step
+    run: Optional[str] = None
+    is_save: bool = False  # the state that was saved after that step
+    weights: Optional[int] = None  # a digest, as the next is
     optimizer: Optional[int] = None
-    schedule: int = 0
-    data: Optional[int] = None  # the model's input
-    random: Dict[str, int] = field(default_factory=dict)  # by generator
+    schedulers: List[Scheduler] = field(default_factory=list)
+    random: Dict[str, int] = field(default_factory=dict)  # a digest of each generator
+    # The model's input, over all batches of the update
+    data: Optional[float] = None  # a sum of some of its values
+    data_size: float = 0.0  # the same sum of their sizes, which bounds its rounding
+    rows: int = 0
+    values: int = 0
+    batches: int = 0
+    feed: Optional[Feed] = None
+    world_size: int = 1
     loss: Optional[float] = None
+    grad_norm: Optional[float] = None
+    lr: Optional[float] = None  # that the update used
+    lr_scale: float = 1.0  # that we ordered
+    skipped: bool = False
+
+
+@dataclass
+class FileRead(Record):
+    """A file of the user's own: a module, a setting or data."""
+
+    KIND = "read"
+    program: str
+    path: str
+    status: Tuple[int, int, int] = (0, 0, 0)  # its size, and the times of its last changes
+    is_served: bool = False  # the program got the pinned copy
+    is_training: bool = False
+    is_native: bool = False  # compiled code may read it, which gets no pinned copy
+
+
+@dataclass
+class FileChanged(Record):
+    """The program writes to a file that exists, which makes that an output."""
+
+    KIND = "changed"
+    program: str
+    path: str
+    is_appended: bool = False
+
+
+@dataclass
+class FileReplaced(Record):
+    """The program had read the pinned copy, and has written over the newer file."""
+
+    KIND = "replaced"
+    path: str
+    copy: str  # of the newer file
+
+
+@dataclass
+class RepeatDiverted(Record):
+    """A program that had finished was about to append its result to this file again."""
+
+    KIND = "diverted"
+    path: str
+
+
+@dataclass
+class SeedsSeen(Record):
+    KIND = "seeds"
+    program: str
+    script: str
+    slot: str  # its rank, as its variables have it
+    seeds: Seeds
+
+
+@dataclass
+class LibrariesSeen(Record):
+    KIND = "libraries"
+    versions: Dict[str, str]
+
+
+# Under `trainmedic check`
 
 
 @dataclass
@@ -354,6 +426,8 @@ class FileWritten(Record):
     KIND = "written"
     path: str
     is_data: bool = False  # known to hold no model
+    program: str = ""
+    is_new: bool = False
 
 
 @dataclass

@@ -21,6 +21,7 @@ class SaveOrder:
     is_ending: bool = False  # one rank has had SIGTERM, and the others are to join its last save
     may_rescue: bool = True  # to save unasked: on SIGTERM, on an exception, and before an update that is not finite
     is_hung: bool = False  # so no step will end, at which the ranks could save together
+    is_graded: bool = False  # the restart has been compared with the last attempt, and may go on
 
 
 class SaveKind(StrEnum):

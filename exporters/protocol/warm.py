@@ -47,6 +47,7 @@ class Recipe:
     prepared: List[str] = field(default_factory=list)  # packages before whose import the job had set something up
     borrowed: Dict[str, List[str]] = field(default_factory=dict)  # module -> the packages whose functions it holds
     devices: Optional[int] = None  # how many CUDA counts
+    digests: Dict[str, int] = field(default_factory=dict)  # of what each module offered once the job trained
     # By their pids, which the agent fills in
     children: List[int] = field(default_factory=list)
     detached: List[int] = field(default_factory=list)  # that something else starts, such as a shell

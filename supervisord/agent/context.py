@@ -3,6 +3,7 @@
 import logging
 import threading
 
+from ..home.copies import Copies
 from ..home.paths import Home
 from ..model.errors import UserError
 from ..settings import config, config_loader
@@ -16,7 +17,7 @@ _log = logging.getLogger(__name__)
 class Context:
     def __init__(self, home: Home, database: Database, timers: Timers) -> None:
         self.home, self.database, self.timers = home, database, timers
-        self.locks = Locks()
+        self.locks, self.copies = Locks(), Copies(home.state / "pinned")
         self.config_error: str | None = None
         self.problems: dict[str, str] = {}  # shown by the commands, until they are gone
         self._stamp = self._config_stamp()

@@ -11,6 +11,7 @@ from ...exporters.protocol.saving import SaveKind
 from ..checkpoints import custody
 from ..executors import factory, local, rendezvous
 from ..executors.base import UnreachableError
+from ..home import shells
 from ..model import lifecycle
 from ..model.attempt import Outcome, PastAttempt, Stop, StopReason
 from ..model.errors import UserError
@@ -24,12 +25,15 @@ from ..store.database import find_job
 from ..store.tables import Job
 from ..text.formats import with_job_id
 from ..text.language import Text
+from ..text.sentences import continuity as say
 from .attempts import read_situation
 from .attempts.monitor import Monitor
 from .attempts.move_journal import MoveJournal
 from .attempts.save_orders import SaveRequest
 from .attempts.supervisor import Supervisor
 from .context import Context
+from .pins import snapshots
+from .pins.stored import StoredPins
 from .queue import admission, new_jobs, preflight
 
 
@@ -52,13 +56,26 @@ class Requests:
         admission.refuse_the_impossible(spec, shell, devices)
         if not spec.is_local and not spec.script:
             rendezvous.check(spec.command, spec.runners)
-        with contextlib.closing(factory.for_job(context.home, context.config, key, spec, shell)) as executor:
+        with (
+            context.copies.in_use(),
+            contextlib.closing(factory.for_job(context.home, context.config, key, spec, shell)) as executor,
+        ):
+            pinned = None
             try:
                 warnings = [*executor.check(), *(preflight.warnings(spec, shell, devices) if spec.is_local else ())]
+                try:
+                    pinned = None if spec.cron or spec.live_files else snapshots.take(context, executor)
+                except OSError as error:  # as on a full disk
+                    warnings.append(say.NOT_PINNED(why=error.strerror))
             except UnreachableError as error:
                 raise UserError(f"Cannot reach {error}. `ssh HOST python3 -V` must work with no prompt.") from None
-        with context.database.transaction() as session:
-            job = new_jobs.create(context.home, session, key, spec, shell, time.time())
+            with context.database.transaction() as session:
+                job = new_jobs.create(context.home, session, key, spec, shell, time.time())
+                if pinned:
+                    StoredPins(context.home.job(job.id)).add_snapshot(
+                        1, dataclasses.replace(pinned[0], awaited=job.waits_on)
+                    )
+                    shells.store_scripts(context.home, job.id, pinned[1])
         return job.id, warnings
 
     def _id(self, reference: str) -> int:
@@ -116,7 +133,7 @@ class Requests:
             if (state := self._context.database.load(job_id).state) != JobState.PAUSED:
                 hint = f" `trainmedic restart {job_id}` goes on with it." * (state in lifecycle.ENDED)
                 raise UserError(f"Job {job_id} is not paused ({state}).{hint}")
-            return self.restart(str(job_id), None, False, {})
+            return self.restart(str(job_id), None, False, {}, takes_edits=False)
 
     def unschedule(self, reference: str) -> int:
         """A run that has begun goes on."""
@@ -147,7 +164,14 @@ class Requests:
         back = [move.target for move in moves if move.source not in away]
         return list(dict.fromkeys(back)), away
 
-    def restart(self, reference: str, lr_scale: float | None, from_scratch: bool, changes: ResumeOptions) -> int:
+    def restart(
+        self,
+        reference: str,
+        lr_scale: float | None,
+        from_scratch: bool,
+        changes: ResumeOptions,
+        takes_edits: bool = True,
+    ) -> int:
         """`changes` replace options of the job. Nothing is changed or stopped if the restart would do harm."""
         supervisor = self._supervisor
         job_id = self._id(reference)
@@ -162,13 +186,18 @@ class Requests:
             attempts = attempts or [PastAttempt(Plan(), Outcome(), [])]
             situation = read_situation.situation(self._context, job, supervisor.executor(job), attempts, [])
             try:
-                decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch)
+                decision = None if is_running else policy.by_hand(situation, lr_scale, from_scratch, takes_edits)
                 will_save = live and live.seen.extra_saves.kind == SaveKind.RESUMABLE
                 if not (from_scratch or will_save):
                     resume.check_possible(situation, by_hand=True)
             except CannotError as error:
                 why = with_job_id(error.reason.get("en"), job_id)
-                raise UserError(f"Not restarted. {why} `restart` takes these options, and --from-scratch.") from None
+                hint = (
+                    ""
+                    if error.reason is situation.unservable
+                    else " `restart` takes these options, and --from-scratch."
+                )
+                raise UserError(f"Not restarted. {why}{hint}") from None
             with self._context.database.transaction() as session:
                 stored = find_job(session, job_id)
                 stored.spec = job.spec

@@ -15,6 +15,7 @@ from ..model.errors import NotFoundError
 from ..store.tables import DeliveryState, Job, Outgoing
 from .attempts.supervisor import Supervisor
 from .context import Context
+from .pins import stored
 
 
 @dataclass
@@ -55,12 +56,14 @@ def clean(
                     )
                 elif not dry_run:
                     job.cleaned = job.cleaned or now
-            doomed = [folder] if is_whole else list(folder.glob("attempt-*"))
+            doomed = [folder] if is_whole else [*folder.glob("attempt-*"), *folder.glob(stored.FOLDER)]
             if doomed:
                 (done.jobs if is_whole else done.logs).append(job_id)
             done.bytes += sum(map(_size, doomed))
             for path in () if dry_run else doomed:
                 shutil.rmtree(path, ignore_errors=True)
+    if not dry_run:
+        done.bytes += context.copies.sweep(lambda: stored.digests_in_use(context.home, context.copies))
     return done
 
 

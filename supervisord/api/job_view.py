@@ -14,6 +14,7 @@ from ..home import shells
 from ..model.attempt import RankSummary
 from ..model.cause import Cause
 from ..model.checkpoint import Checkpoint, CheckpointHealth
+from ..model.continuity import Continuity
 from ..model.run import Run, RunState
 from ..store import tables, time_spent
 from ..store.tables import Attempt, CurvePoint, Job
@@ -22,7 +23,8 @@ from ..text.language import Text
 from ..text.masking import mask, mask_command
 from ..text.sentences import waiting as say
 from ..watch import eta
-from . import plain_command, schemas, slow_disks
+from ..watch.continuity import comparison
+from . import plain_command, schemas, slow_disks, source_view
 
 _NEWEST_CHECKPOINTS = 50
 
@@ -45,12 +47,13 @@ class JobView:
     def __init__(self, agent: Agent, job: Job, language: str) -> None:
         self._job, self._language, self._home, self._now = job, language, agent.context.home, time.time()
         self._live, self._waits_for = agent.supervisor.live(job), agent.supervisor.waits_for(job)
+        self._context = agent.context
         self._secrets = shells.secrets(self._home, job.id)
 
     def summary(self) -> schemas.Summary:
         job, spec, live = self._job, self._job.spec, self._live
         outcomes = [attempt.outcome for attempt in job.attempts if attempt.outcome]
-        ended = next((attempt.outcome for attempt in job.started_attempts[-1:]), None)
+        ended = next((each.outcome for each in reversed(job.started_attempts) if not each.is_aborted), None)
         due = next((a.not_before for a in job.attempts if not a.started and a.not_before > self._now), None)
         when = say.DUE_IN(seconds=due - self._now) if due else Text()
         unreachable = live.attempt.executor.unreachable if live else Text()
@@ -73,6 +76,7 @@ class JobView:
         )
 
     def brief(self, numbers: dict[str | None, int] | None = None) -> schemas.Brief:
+        is_full = numbers is not None
         job, numbers = self._job, numbers or _run_numbers(self._sightings(with_live=False))
         options = {
             key: mask(value) if isinstance(value, str) else mask_command(value) if isinstance(value, list) else value
@@ -85,7 +89,9 @@ class JobView:
             cwd=job.spec.cwd,
             muted_until=_stamp(job.muted_until) if (job.muted_until or 0) > self._now else None,
             options=self._secrets.mask_within(options),
-            attempts=self._secrets.mask_within([self._attempt(attempt, numbers) for attempt in job.started_attempts]),
+            attempts=self._secrets.mask_within(
+                [self._attempt(attempt, numbers, is_full) for attempt in job.started_attempts]
+            ),
             next_attempt_at=next((_stamp(max(a.not_before, self._now)) for a in job.attempts if not a.started), None),
             findings=self._secrets.mask_within([self._finding(finding) for finding in job.findings]),
             after_a_crash=self._outlook(),
@@ -145,7 +151,7 @@ class JobView:
         running = self._live.seen.runs.all() if self._live and with_live else ()
         return ended + [(self._job.attempts[-1], run) for run in running]
 
-    def _attempt(self, attempt: Attempt, numbers: dict[str | None, int]) -> schemas.Attempt:
+    def _attempt(self, attempt: Attempt, numbers: dict[str | None, int], is_full: bool) -> schemas.Attempt:
         job, plan, outcome = self._job, attempt.plan, attempt.outcome
         command, edits = launch.command_of(self._home, job, attempt)
         decision = attempt.decision[self._language].copy() if attempt.decision else None
@@ -161,7 +167,8 @@ class JobView:
                 self._said(diagnosis["summary"]),
                 [*map(self._said, diagnosis["advice"])],
             )
-        before = job.attempts[attempt.number - 2] if attempt.number > 1 else None
+        before, live = job.before(attempt), None if outcome else self._live
+        continuity = live.continuity if live else outcome and outcome.continuity
         has_diverged = bool(before and before.outcome and before.outcome.category == Cause.DIVERGENCE)
         return schemas.Attempt(
             number=attempt.number,
@@ -189,8 +196,21 @@ class JobView:
             gpus=plan.gpus,
             hosts=(outcome.hosts if outcome else None) or job.spec.hosts,
             slurm_job=slurm.record_of(self._home.attempt(job.id, attempt.number)).id if job.spec.slurm else None,
+            continuity=self._continuity(continuity or Continuity()) if continuity or attempt.number > 1 else None,
+            is_aborted=attempt.is_aborted,
+            source=source_view.of(self._context, job.id, attempt.number, outcome, is_full),
+            libraries=dict(live.seen.libraries) if live else outcome.libraries if outcome else {},
             diagnosis=diagnosis,
             decision=decision,
+        )
+
+    def _continuity(self, found: Continuity) -> schemas.Continuity:
+        return schemas.Continuity(
+            grade=found.grade,
+            differences=[mask(comparison.with_ranks(each).get(self._language)) for each in found.differences],
+            aspects=[each.aspect for each in found.differences],
+            summary=mask(comparison.summary(found).get(self._language)),
+            job=str(found.source_job) if found.source_job else None,
         )
 
     def _finding(self, finding: tables.Finding) -> schemas.Finding:

@@ -12,7 +12,7 @@ from ..text.masking import mask_command
 
 def without_us(home: Home, job: Job) -> str | None:
     """A command that trains from the start with the newest settings, and in a comment what it cannot carry."""
-    attempt = next((attempt for attempt in reversed(job.attempts) if attempt.started), None)
+    attempt = next((attempt for attempt in reversed(job.attempts) if attempt.started and not attempt.is_aborted), None)
     if attempt is None:
         return None
     plan, notes = attempt.plan.carried_over(), []

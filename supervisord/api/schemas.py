@@ -8,6 +8,7 @@ from ...exporters.protocol.checkpoints import FileKind
 from ...exporters.protocol.runs import Proof
 from ..model.cause import Cause
 from ..model.checkpoint import CheckpointHealth
+from ..model.continuity import Aspect, Grade
 from ..model.finding import FindingKind
 from ..model.lifecycle import JobState
 from ..model.rendered import Decision, Diagnosis, StackGroup
@@ -26,6 +27,25 @@ class Adjustments(TypedDict):
     variables: dict[str, str]
     trainer_arguments: dict[str, float]
     arguments_inside_wrapper: dict[str, list[str]]  # by script
+
+
+class Continuity(TypedDict):
+    """How a restart compares with what the job did before it."""
+
+    grade: Grade
+    differences: list[str]
+    aspects: list[Aspect]  # one for each difference
+    summary: str
+    job: str | None  # whose checkpoint the user started this one from
+
+
+class Source(TypedDict):
+    """The code that an attempt ran. Only the full view of a job has the diffs."""
+
+    commit: str | None
+    diff: str | None  # from the commit
+    edited: list[str]  # files whose edits a restart by hand has taken
+    edits: str | None  # those, as a diff
 
 
 class Attempt(TypedDict):
@@ -47,6 +67,10 @@ class Attempt(TypedDict):
     gpus: list[str]
     hosts: list[str]
     slurm_job: str | None
+    continuity: Continuity | None
+    is_aborted: bool  # it was a way to restart that failed, and does not count as a restart
+    source: Source
+    libraries: dict[str, str]  # that it imported, with their versions
     diagnosis: Diagnosis | None
     decision: Decision | None
 

@@ -21,6 +21,7 @@ def of(home: Home, job: Job, language: str) -> schemas.Trial:
     found = trial.result(past, Text(" ".join(cause + reason)))
     written = [path for each in past for path in each.outcome.written]
     written += [file.path for each in job.checkpoints if each.is_own for file in each.files]
+    parts, losses = (found.trial.parts, found.trial.losses) if found.trial else ([], [])
     shown = schemas.Trial(
         job=str(job.id),
         ok=found.is_exact,
@@ -30,11 +31,11 @@ def of(home: Home, job: Job, language: str) -> schemas.Trial:
         resume=outlook.how(job.spec, past[-1].plan).get(language) if found.checkpoint else None,
         parts=[
             schemas.TrialPart(
-                part=each.part, state=each.state, ranks=list(each.ranks), fix=each.fix.get(language) or None
+                part=each.part, state=each.state, ranks=list(each.ranks), fix=trial.fix_for(each).get(language) or None
             )
-            for each in found.parts
+            for each in parts
         ],
-        losses=[(step, json_number(before), json_number(after)) for step, before, after in found.losses],
+        losses=[(step, json_number(before), json_number(after)) for step, before, after in losses],
         written=sorted(
             path for path in set(written) - {past[-1].outcome.refused if past else None} if os.path.isfile(path)
         ),

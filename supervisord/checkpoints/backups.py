@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...exporters.protocol.checkpoints import LARGEST_COPY
+from ..model.checkpoint import is_step_folder
 from . import custody, inspect
 from .custody import Move, MoveAction, identity_of
 
@@ -78,6 +79,23 @@ def restoring(request: tuple[Sequence[Move], str, str]) -> list[Move]:
             moves.append(Move(MoveAction.RENAME, backup.source, custody.free_place(backup.source, cwd, label), now))
         moves.append(Move(MoveAction.RENAME, backup.target, backup.source, identity_of(backup.target)))
     return moves
+
+
+def setting_aside(request: tuple[Sequence[str], float, str, str]) -> list[Move]:
+    """The files that an aborted attempt has made, given with its start, the job's directory and a label."""
+    paths, since, cwd, label = request
+    made = {path: identity for path in paths if (identity := identity_of(path)) and identity[3] / 1e9 >= since - 1}
+    moves = [Move(MoveAction.RENAME, path, custody.free_place(path, cwd, label), made[path]) for path in made]
+    folders = {folder for path in made for folder in (os.path.dirname(path), os.path.dirname(os.path.dirname(path)))}
+    return moves + [Move(MoveAction.REMOVE_FOLDER, each, "") for each in sorted(folders)[::-1] if is_step_folder(each)]
+
+
+def grown(moves: Sequence[Move]) -> list[str]:
+    """The files that have been appended to since their backup."""
+    sizes = ((move, identity_of(move.source)) for move in moves)
+    return [
+        move.source for move, now in sizes if now and move.identity and now[2] > move.identity[2] and _is_intact(move)
+    ]
 
 
 def remaining(moves: Sequence[Move]) -> dict[str, str]:

@@ -33,13 +33,17 @@ def scripts(words: Sequence[str], *folders: str, depth: int = 2) -> dict[str, st
     return found
 
 
+def document_names(words: Iterable[str]) -> list[str]:
+    names = (word.rpartition("=")[2] for word in words)
+    return [name for name in names if name.endswith((".yaml", ".yml", ".json", ".toml"))]
+
+
 def documents(words: Iterable[str], cwd: str) -> dict[str, str]:
     """The configuration files that the command names."""
     found = {}
-    for name in (word.rpartition("=")[2] for word in words):
-        if name.endswith((".yaml", ".yml", ".json", ".toml")):
-            with contextlib.suppress(OSError, ValueError):
-                if os.path.getsize(os.path.join(cwd, name)) <= _LARGEST_DOCUMENT:
-                    with open(os.path.join(cwd, name), encoding="utf-8-sig") as file:
-                        found[name] = file.read()
+    for name in document_names(words):
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.getsize(os.path.join(cwd, name)) <= _LARGEST_DOCUMENT:
+                with open(os.path.join(cwd, name), encoding="utf-8-sig") as file:
+                    found[name] = file.read()
     return found

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from ...exporters.protocol import journal, layout
 from ..model import lifecycle
 from ..model.cause import Cause
+from ..model.continuity import Grade
 from ..model.rule import Action
 from ..spool.tail import Tail, gap_notice
 from ..text.formats import printable
@@ -105,6 +106,8 @@ def follow(
 
 def news(job: schemas.Brief, attempt: int) -> list[str]:
     found = [f"warning: {finding['summary']}" for finding in job["findings"] if finding["attempt"] == attempt]
+    grades = (each["continuity"] for each in job["attempts"][attempt - 1 : attempt])
+    found += [each["summary"] for each in grades if each and each["grade"] == Grade.EQUIVALENT]
     outlook = job["after_a_crash"]
     found += [("" if outlook["would_resume"] else "warning: ") + outlook["summary"]] if outlook else []
     return list(map(printable, found))

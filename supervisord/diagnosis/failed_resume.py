@@ -5,7 +5,7 @@ import dataclasses
 from ...exporters.protocol.runs import Proof
 from ..model.cause import Cause, Confidence
 from ..model.plan import ResumeMethod
-from ..model.verdict import Diagnosis, Facts
+from ..model.verdict import Diagnosis
 from ..text.language import Text, join
 from ..text.sentences import failed_resume as say
 from ..text.sentences import resume_method as say_method
@@ -48,12 +48,9 @@ def is_wrong_guess(found: Diagnosis, method: ResumeMethod, proof: Proof | None) 
     )
 
 
-def of_wrong_guess(found: Diagnosis, how: Text, path: str) -> Diagnosis:
+def of_wrong_guess(found: Diagnosis, how: Text, path: str) -> Text:
     is_telling = found.category != Cause.SUCCESS and found.summary != say.NOT_RESUMED(path=path)
-    summary = join([say_method.WRONG_GUESS(how=how, path=path), found.summary if is_telling else Text()])
-    advice = found.advice if found.category == Cause.LAUNCH_CONFIG else (say.GIVE_RESUME_ARGUMENTS,)
-    evidence, facts = found.evidence, Facts(wrong_guess=True)
-    return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=advice, evidence=evidence, facts=facts)
+    return join([say_method.WRONG_GUESS(how=how, path=path), found.summary if is_telling else Text()])
 
 
 def _is_weights_only(error: str) -> bool:

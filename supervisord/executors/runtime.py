@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...exporters.probe import startup
-from ...exporters.protocol import layout, saving, wire
+from ...exporters.protocol import layout, pins, saving, wire
 from ...exporters.protocol.orders import ArgumentEdits, Launch, ProbeSettings
+from ...exporters.protocol.pins import Pins
 from ..home.paths import write_private
 
 READY = "launch.ready"  # it becomes the launch once the attempt has been committed
@@ -101,6 +102,15 @@ def prepare(
     if edits:
         write_private(site / startup.ARGUMENT_EDITS, wire.encode(edits))
     write_private(folder / READY, wire.encode(launch))
+
+
+def add_pins(folder: Path, order: Pins, contents: Mapping[str, bytes]) -> None:
+    if order.scripts or order.edited:
+        (copies := site_folder(folder) / pins.COPIES).mkdir(mode=0o700, exist_ok=True)
+        for digest, content in contents.items():
+            (copies / digest).touch(0o700)  # a shell may ask whether a script can be run
+            (copies / digest).write_bytes(content)
+        write_private(site_folder(folder) / startup.PINS, wire.encode(order))
 
 
 def release(folder: Path) -> None:

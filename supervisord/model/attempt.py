@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...exporters.protocol.journal import Exit
-from ...exporters.protocol.records import Adjustment, Obstacle, OptimizerStep, StateNoted
+from ...exporters.protocol.records import Adjustment, Obstacle, OptimizerStep
 from ...exporters.protocol.runs import Proof
 from .cause import Cause
 from .checkpoint import Checkpoint
+from .continuity import Continuity
 from .plan import Plan
+from .resumption import Trial
 from .run import Run
 from .script import Script
 from .verdict import Facts
@@ -27,6 +29,7 @@ class StopReason(enum.StrEnum):
     DIVERGENCE = "divergence"
     HANG = "hang"
     NOT_RESUMED = "launch_config"
+    DIFFERS = "differs"  # the restart is another experiment
 
 
 @dataclass(frozen=True)
@@ -154,8 +157,12 @@ class Outcome:
     kept: dict[str, str] = field(default_factory=dict)  # a file that it replaced -> where the old content is
     scripts: dict[str, Script] = field(default_factory=dict)  # by program
     obstacle: Obstacle | None = None  # that kept the probe out
+    continuity: Continuity | None = None
+    commit: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)  # with their versions
+    reads_while_training: int = 0  # files
     # Of a trial
-    notes: list[StateNoted] = field(default_factory=list)
+    trial: Trial | None = None
     refused: str | None = None  # an older checkpoint that it was about to change
 
     @property

@@ -19,6 +19,7 @@ class JobSpec:
     checkpoint_every: float | None = None
     save_signal: str | None = None
     rescue: bool = True
+    live_files: bool = False
     max_restarts: int = 5
     hang_timeout: float | None = None
     allow_batch_change: bool = False

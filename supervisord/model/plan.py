@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
+import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ...exporters.protocol.arguments import merge, substitute
 from ...exporters.protocol.orders import ArgumentEdit, ArgumentEdits
@@ -16,6 +18,15 @@ from .checkpoint import Checkpoint
 TORCH_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 Copies = dict[str | None, dict[str, str]]  # run -> configuration file as named -> its edited copy
+
+
+class BatchSplit(NamedTuple):
+    """From a step on, each batch became several smaller ones."""
+
+    step: int
+    divisor: int
+    keeps_global_batch: bool = True
+    is_by_accumulation_alone: bool = False  # the script divides its batch size by that itself
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,11 @@ class RunPlan:
     trainer_arguments: dict[str, float] = field(default_factory=dict)  # where they are written in the script
     first_loss: float | None = None
     bad_steps: list[int] = field(default_factory=list)  # once there is one, every update that is not finite is skipped
+    splits: list[BatchSplit] = field(default_factory=list)
+
+    @property
+    def split(self) -> int:
+        return math.prod(each.divisor for each in self.splits)
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,7 @@ class Plan(RunPlan):
     set_aside: list[str] = field(default_factory=list)
     needs_space: dict[str, int] = field(default_factory=dict)  # folder -> bytes
     by_hand: bool = False
+    takes_edits: bool = False  # its files are pinned anew
     avoided: list[str] = field(default_factory=list)  # nodes that failed, and may be repaired
 
     @property
@@ -95,6 +112,7 @@ class Plan(RunPlan):
             set_aside=[],
             needs_space={},
             by_hand=False,
+            takes_edits=False,
             avoided=[],
         )
 

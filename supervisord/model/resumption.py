@@ -1,7 +1,7 @@
 """What is known of a resume before it is needed: how it would be done, and what a trial showed it to restore."""
 
 import enum
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..text.language import Text
@@ -30,5 +30,12 @@ class Restoration(enum.StrEnum):
 class PartChecked(NamedTuple):
     part: StatePart
     state: Restoration
-    ranks: Sequence[int] = ()  # that lost it
-    fix: Text = Text()
+    ranks: list[int]  # that lost it
+    generators: list[str]  # that were lost
+
+
+@dataclass(frozen=True)
+class Trial:
+    parts: list[PartChecked]
+    losses: list[tuple[int, float | None, float | None]]  # of the lowest rank: step, before and after
+    is_close: bool  # the losses of all ranks are

@@ -9,6 +9,7 @@ from ..text.formats import printable
 from ..text.language import Text
 from ..text.masking import mask
 from .cause import Cause, Confidence
+from .continuity import Aspect
 
 
 class Source(NamedTuple):
@@ -46,9 +47,12 @@ class Facts:
     status_lost: bool = False
     aborted_at_exit: bool = False  # of a success
     was_paused: bool = False
-    wrong_guess: bool = False  # at how the script resumes
     memory: MemoryPressure | None = None
     phase: Phase | None = None  # in which a GPU's memory ran out
+    # Of a way to restart that has failed
+    is_aborted: bool = False
+    differs: list[Aspect] = field(default_factory=list)  # empty: the script did not resume at all
+    divides_its_batch: bool = False  # by the accumulation
     # Of a divergence
     bad_step: int | None = None  # the first that was not finite
     sudden: bool = False  # with no climb before it

@@ -103,7 +103,9 @@ def collect(
 
 def _is_one_of(key: str, names: Sequence[str]) -> bool:
     if names is ACCUMULATION and "accum" in key:  # it has more spellings than any list
-        return not key.startswith(_NOT_TRAINING) and not any(word in key for word in ("fp32", "dtype", "fusion"))
+        return not key.startswith(_NOT_TRAINING) and not any(
+            word in key for word in ("fp32", "dtype", "fusion", "accumulator")
+        )
     return key in names
 
 

@@ -15,13 +15,17 @@ from ...exporters.protocol.records import (
     DeviceReadings,
     Epoch,
     ExtraSave,
+    FileChanged,
+    FileRead,
     FileRecord,
+    FileReplaced,
     FileWritten,
     Heartbeat,
     Hello,
     InfinibandUnused,
     Joined,
     Joining,
+    LibrariesSeen,
     LoaderBuilt,
     Member,
     Obstacle,
@@ -34,6 +38,7 @@ from ...exporters.protocol.records import (
     Record,
     Removed,
     Renamed,
+    RepeatDiverted,
     Replicated,
     Resource,
     ResumeChecked,
@@ -43,6 +48,7 @@ from ...exporters.protocol.records import (
     Saved,
     Saving,
     ScriptSeen,
+    SeedsSeen,
     SigtermCaught,
     SpareReleased,
     StateNoted,
@@ -52,7 +58,9 @@ from ...exporters.protocol.records import (
 )
 from ..model.run import Point, Sample
 from .extra_saves import ExtraSaves
+from .files import FileLog
 from .network import Network
+from .notes import NoteLog
 from .progress_lines import ProgressLines
 from .rank import Rank
 from .runs import Curve, RunLog
@@ -62,7 +70,6 @@ from .shell_scripts import Command
 
 _MOST_FILE_RECORDS = 20_000
 _MOST_HEARTBEATS = 50_000
-_NOTED_RANKS, _NOTES = 64, 16
 MOST_RANKS = 65_536
 _BAR = re.compile(r"\| +(\d{1,12})/(\d{1,12}) \[")
 
@@ -122,7 +129,8 @@ class Observation:
         self.obstacle: Obstacle | None = None
         self.was_killed_by_trial = False
         self.trial_end: TrialEnded | None = None
-        self.notes: dict[int, list[StateNoted]] = {}  # of a trial, by rank: the first few and the newest
+        self.notes, self.inputs = NoteLog(), FileLog()
+        self.libraries: dict[str, str] = {}
         self._trends: dict[tuple[Resource, object], tuple[ProcessKey, ResourceTrend]] = {}
         self._joined: set[Member] = set()
         self._greeted: dict[ProcessKey, int] = {}  # -> rank
@@ -179,14 +187,21 @@ class Observation:
                 self.saved_at = record.time if isinstance(record, Saved) else self.saved_at
                 if isinstance(record, Saving | Saved):
                     self.extra_saves.add(record)
+                if isinstance(record, Saved) and record.weights:
+                    self.notes.add_save(record)
             case CanSave() | ExtraSave() | SigtermCaught():
                 self.extra_saves.add(record)
             case SpareReleased():
                 self.released = record
             case BatchSkipped():
                 self.skipped_batches.setdefault(record.step, []).extend([record.rank or 0] * record.is_own)
-            case RunSeen() | RunEnded() | RunResumed() | ResumeChecked() | FileWritten():
+            case RunSeen() | RunEnded() | RunResumed() | ResumeChecked():
                 self.runs.add(record)
+            case FileWritten():
+                self.runs.add(record)
+                self.inputs.add(record)
+            case FileRead() | FileChanged() | FileReplaced() | RepeatDiverted() | SeedsSeen():
+                self.inputs.add(record)
             case ScriptSeen():
                 self.scripts.add(record)
             case ProbeMissing():
@@ -195,10 +210,10 @@ class Observation:
                 self.was_killed_by_trial = True
             case TrialEnded():
                 self.trial_end = self.trial_end if self.trial_end and self.trial_end.refused else record
-            case StateNoted() if (record.rank or 0) < _NOTED_RANKS:
-                notes = self.notes.setdefault(record.rank or 0, [])
-                notes.append(record)
-                del notes[_NOTES:-_NOTES]
+            case StateNoted():
+                self.notes.add(record)
+            case LibrariesSeen():
+                self.libraries |= record.versions
             case Joining() if record.what not in self._joined:
                 self.joining.setdefault(record.what, {})[record.host, record.pid] = record
             case Joined():
@@ -281,6 +296,7 @@ class Observation:
     def _add_step(self, record: Step) -> None:
         if record.rank is not None:
             self.runs.add_step(record)
+            self.notes.add_step(record)
         if not (rank := self._rank(record)):
             return
         if not self.has_probe_steps:  # what progress lines said before the probe spoke is void

@@ -18,6 +18,10 @@ _CONTAINER = re.compile(r"\b(?:singularity|apptainer|enroot|chroot)\s|--containe
 _RATE = r"(?:lr|learning[-_]rate|rate)"
 
 
+def _word(name: str) -> str:
+    return rf"(?<![\w.-]){re.escape(name)}(?![\w.-])"
+
+
 class Command:
     def __init__(self, words: Sequence[str] = (), scripts: Mapping[str, str] | None = None) -> None:
         """`scripts` are the texts of the shell and Python files that the words name."""
@@ -42,11 +46,27 @@ class Command:
             not self.is_one_program or any("PYTHONPATH" in text for text in scripts.values())
         )
 
+    @property
+    def shell_text(self) -> str:
+        """Without comments."""
+        return self._shell
+
+    def names(self, path: str) -> bool:
+        return (name := os.path.basename(path)) in self._shell and bool(re.search(_word(name), self._shell))
+
+    def may_write(self, path: str) -> bool:
+        """By a redirection, or as the last word of a command that edits, copies or removes."""
+        if (name := os.path.basename(path)) not in self._shell:
+            return False
+        file = rf"[\"']?[^\s;&|]*{_word(name)}[\"']?"
+        last = rf"\b(?:cp|mv|ln|rsync|rm|tee|touch|(?:sed|perl|yq)\b[^\n]* -\w*i)\b[^\n&]*\s{file}\s*(?:$|[;&|>)])"
+        return bool(re.search(rf"(?m)(?:>|\s-[oO]|\s--out\w*)[\s=]*{file}|{last}", self._shell))
+
     def repeats(self, script: str) -> bool:
         name = os.path.basename(script)
         if any(driver != name and name in text for driver, text in self._drivers.items()):
             return True
-        mention = re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])")
+        mention = re.compile(_word(name))
         functions = [one or other for one, other in _FUNCTION.findall(self._shell)]
         calls = [len(re.findall(rf"(?m)(?:^|[;&])\s*{re.escape(each)}\b(?! *\()", self._shell)) for each in functions]
         is_looped = any(

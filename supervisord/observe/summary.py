@@ -40,7 +40,8 @@ def outcome(seen: Observation, seconds: float, devices: Mapping[int, str], hosts
         devices=dict(devices),
         hosts=hosts,
         obstacle=None if seen.has_heard_probe else seen.obstacle,
-        notes=[note for notes in seen.notes.values() for note in notes],
+        libraries=dict(seen.libraries),
+        reads_while_training=seen.inputs.reads_while_training,
         refused=seen.trial_end.refused if seen.trial_end else None,
         had_spares=bool(seen.released),
         was_warm=bool(seen.released and seen.released.is_warm)

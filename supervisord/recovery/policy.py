@@ -1,5 +1,7 @@
 """Restart or stop, and why."""
 
+import contextlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,10 +16,12 @@ from ..model.rule import Action
 from ..text.formats import printable
 from ..text.language import Text, join
 from ..text.masking import mask
+from ..text.sentences import continuity as say_continuity
 from ..text.sentences import group as say_group
 from ..text.sentences import recovery as say
 from ..text.sentences import resume_method as say_method
-from . import isolation, lineage, outage, remedies, resume, resume_method, warm_start
+from ..watch.continuity import comparison
+from . import gpu_oom, isolation, lineage, outage, remedies, resume, resume_method, warm_start
 from .remedy import Remedy
 from .rules import STOPS
 from .situation import CannotError, Situation
@@ -28,15 +32,16 @@ _STEADY_SECONDS = 600.0  # an attempt that ran this long was no crash loop
 def decide(situation: Situation) -> Decision:
     outcome, rule = situation.last.outcome, situation.rule
     category = outcome.category or Cause.UNKNOWN
+    is_ours = outcome.facts.is_aborted
     if category == Cause.SUCCESS:
         return Decision(Action.STOP, say.FINISHED)
     if outcome.facts.nodes_absent:
         return Decision(Action.STOP, say_group.GOES_ON_WHEN_BACK, gave_up=True)
     if outcome.facts.status_lost:
         return Decision(Action.STOP, say.MAY_HAVE_FINISHED)
-    if rule.action == Action.STOP and not (outcome.facts.wrong_guess or warm_start.may_have_failed(outcome)):
+    if rule.action == Action.STOP and not (is_ours or warm_start.may_have_failed(outcome)):
         return Decision(Action.STOP, _why_not(category))
-    if situation.spec.alert_only and not outcome.facts.wrong_guess:  # which followed a restart by hand
+    if situation.spec.alert_only and not is_ours:  # which followed a restart by hand
         return Decision(Action.STOP, say.ALERT_ONLY)
     try:
         return _restart(situation, category)
@@ -68,8 +73,10 @@ def _next_plan(situation: Situation) -> Plan:
 
 def _restart(situation: Situation, category: Cause) -> Decision:
     attempts, spec, rule = situation.attempts, situation.spec, situation.rule
-    if situation.last.outcome.facts.wrong_guess:  # the next one, from the same checkpoint
-        return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
+    if situation.unservable:
+        raise CannotError(situation.unservable)
+    if situation.last.outcome.facts.is_aborted:
+        return _decision(situation, _next_way(situation), 0.0)
     if warm_start.may_have_failed(situation.last.outcome):
         plan = resume.plan_resume(situation, _next_plan(situation))
         return _decision(situation, Remedy(plan, words=say.FROM_A_COLD_START), 0.0)
@@ -92,6 +99,36 @@ def _restart(situation: Situation, category: Cause) -> Decision:
     return _decision(situation, remedy, max(backoff, remedy.wait * 2 ** min(streak, 5)))
 
 
+def _next_way(situation: Situation) -> Remedy:
+    """From the same checkpoint, unless that was a save of ours."""
+    failed, facts, plan = situation.last.plan, situation.last.outcome.facts, _next_plan(situation)
+    tries = list(itertools.takewhile(lambda past: past.outcome.facts.is_aborted, reversed(situation.attempts)))
+    if facts.divides_its_batch and not plan.splits[-1].is_by_accumulation_alone:
+        return gpu_oom.by_accumulation_alone(situation, resume.plan_resume(situation, plan))
+    differing = next((past for past in tries if past.outcome.facts.differs), None)
+    if not differing:
+        return Remedy(resume.plan_resume(situation, plan))
+    is_split = plan.splits != situation.attempts[-len(tries) - 1].plan.for_run(plan.run or "").splits
+    may_be_the_method = set(differing.outcome.facts.differs) <= set(resume_method.MAY_BE_THE_METHOD)
+    if may_be_the_method and failed.checkpoint and (failed.checkpoint.is_extra or not is_split):
+        whole = [each for each in situation.whole if not (failed.checkpoint.is_extra and each.is_extra)]
+        with contextlib.suppress(CannotError):
+            other = resume.plan_resume(replace(situation, whole=whole), plan)
+            if other.checkpoint and (other.checkpoint != failed.checkpoint or other.method != failed.method):
+                return Remedy(other)
+    raise CannotError(
+        _no_way_left(differing, is_last=differing is tries[0], is_acceptable=may_be_the_method and not is_split)
+    )
+
+
+def _no_way_left(differing: PastAttempt, is_last: bool, is_acceptable: bool) -> Text:
+    found, method = differing.outcome.continuity, differing.plan.method
+    what = comparison.summary(found) if found and not is_last else Text()
+    how = say_continuity.THAT_WAS(how=resume_method.in_words(method.name), what=what) if method and what else what
+    option = resume_method.as_option(method) if method and is_acceptable else None
+    return join([how, say_continuity.NO_OTHER_WAY, say_continuity.TO_ACCEPT(option=option) if option else Text()])
+
+
 def _ran_out_of_time(past: PastAttempt) -> bool:
     return past.outcome.facts.time_limit
 
@@ -107,10 +144,12 @@ def _after_time_limit(situation: Situation) -> Decision:
     return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
 
 
-def by_hand(situation: Situation, lr_scale: float | None, from_scratch: bool) -> Decision:
+def by_hand(situation: Situation, lr_scale: float | None, from_scratch: bool, takes_edits: bool = True) -> Decision:
     """Raises CannotError where the restart would destroy work."""
+    if situation.unservable and not takes_edits:
+        raise CannotError(situation.unservable)
     start = resume.plan_fresh_start if from_scratch else resume.plan_resume
-    plan = start(situation, replace(_next_plan(situation), by_hand=True))
+    plan = start(situation, replace(_next_plan(situation), by_hand=True, takes_edits=takes_edits))
     return _decision(situation, remedies.scale_rate(situation, plan, lr_scale) if lr_scale else Remedy(plan), 0.0)
 
 
@@ -161,12 +200,13 @@ def restarts_spent(attempts: Sequence[PastAttempt]) -> int:
     for index, past in enumerate(attempts):
         refills = past.outcome.category != Cause.DIVERGENCE and _saved_new_work(attempts, index)
         before = attempts[index - 1].outcome
-        is_free = before.facts.time_limit or before.facts.wrong_guess or before.category == Cause.SERVICE_OUTAGE
+        is_free = before.facts.time_limit or before.facts.is_aborted or before.category == Cause.SERVICE_OUTAGE
         spent = 0 if refills or past.plan.by_hand or not index else spent + (not is_free)
     return spent
 
 
 def _is_repeat(attempts: Sequence[PastAttempt]) -> bool:
+    attempts = [past for past in attempts if not past.outcome.facts.is_aborted]
     if len(attempts) < 2 or attempts[-1].plan.by_hand or any(past.outcome.facts.by_slurm for past in attempts[-2:]):
         return False
     before, last = attempts[-2].outcome, attempts[-1].outcome
@@ -184,5 +224,5 @@ def _streak(attempts: Sequence[PastAttempt]) -> int:
     streak = 0
     for index, past in enumerate(attempts):
         is_steady = past.outcome.seconds >= _STEADY_SECONDS or _saved_new_work(attempts, index)
-        streak = 0 if not index or past.plan.by_hand or is_steady else streak + 1
+        streak = 0 if not index or past.plan.by_hand or is_steady else streak + (not past.outcome.facts.is_aborted)
     return streak

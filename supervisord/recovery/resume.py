@@ -55,7 +55,7 @@ def _candidates(situation: Situation) -> list[Checkpoint]:
 
 def choose(situation: Situation) -> Checkpoint | None:
     candidates = _candidates(situation)
-    if situation.last.outcome.facts.wrong_guess and situation.last.plan.checkpoint in candidates:
+    if situation.last.outcome.facts.is_aborted and situation.last.plan.checkpoint in candidates:
         return situation.last.plan.checkpoint
     if _goes_back(situation):
         candidates = [checkpoint for checkpoint in candidates if checkpoint.health == CheckpointHealth.HEALTHY]
@@ -174,6 +174,8 @@ def order_for(plan: Plan, attempts: Sequence[PastAttempt]) -> ResumeOrder | None
     earlier = [c for c in lineage.line(attempts, plan.run) if c.time < chosen.time and c.run == chosen.run]
     saves = [c.save for c in (chosen, *earlier[::-1][: 0 if was_told else _MOST_SAVES]) if c.save and chosen.save]
     run = lineage.first_sighting(attempts, chosen.run or plan.run)
+    then = attempts[chosen.attempt - 1].plan
+    then = then.for_run(plan.run) if plan.run else then
     return ResumeOrder(
         chosen.run or plan.run or EVERY_RUN,
         chosen.path,
@@ -188,6 +190,8 @@ def order_for(plan: Plan, attempts: Sequence[PastAttempt]) -> ResumeOrder | None
         plan.is_guess,
         bool(plan.method and plan.method.is_guess and plan.method.may_fine_tune and chosen.kind == FileKind.RESUMABLE),
         bool(plan.method and plan.method.has_steps_left),
+        {file.path: (file.size, file.mtime) for file in chosen.files if chosen.step is not None},
+        max(plan.split // then.split, 1),
     )
 
 

@@ -1,17 +1,22 @@
 """Which of the guesses a restart takes: the one that has worked, or else the first that has not failed."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ...exporters.protocol.runs import Proof
 from ..model.attempt import PastAttempt
 from ..model.checkpoint import Checkpoint
+from ..model.continuity import Aspect
 from ..model.plan import Plan, ResumeMethod
 from ..model.script import Script, Search
 from ..text.language import Text, join
 from ..text.sentences import resume_method as say
 from . import guesses, lineage
 from .guesses import Guess
+
+# What another way to resume might restore
+MAY_BE_THE_METHOD = (Aspect.SCHEDULE, Aspect.DATA_ORDER, Aspect.OBJECTIVE)
 
 
 def _tries(attempts: Sequence[PastAttempt]) -> list[PastAttempt]:
@@ -24,7 +29,9 @@ def failed_names(attempts: Sequence[PastAttempt]) -> list[str]:
     names: list[str] = []
     for past in _tries(attempts):
         names = [] if past.plan.by_hand else names
-        names += [past.plan.method.name] if past.plan.method and past.outcome.facts.wrong_guess else []
+        facts = past.outcome.facts
+        has_failed = facts.is_aborted and set(facts.differs) <= set(MAY_BE_THE_METHOD)
+        names += [past.plan.method.name] if past.plan.method and has_failed else []
     return names
 
 
@@ -67,6 +74,13 @@ def apply(guess: Guess, attempts: Sequence[PastAttempt], plan: Plan) -> Plan:
         in_front=guess.in_front,
     )
     return replace(plan, method=method, resume_arguments=guess.arguments)
+
+
+def as_option(method: ResumeMethod) -> str | None:
+    """What a user would give to resume in this way by their own word."""
+    if method.edits or "#" in method.name or "{number}" in method.name:
+        return None
+    return f"--resume-with={shlex.quote(method.name)}" if method.name else "--resumes-itself"
 
 
 def in_words(name: str) -> Text:

@@ -16,7 +16,7 @@ from typing import IO, Any
 from ...exporters.protocol import handover, layout
 from ...exporters.protocol.journal import JobStarted, JobStatus
 from ...exporters.protocol.orders import Launch
-from . import processes, pythonpath_guard
+from . import pinned_wrappers, processes, pythonpath_guard
 from .pipes import Pipes
 from .processes import Process
 
@@ -69,6 +69,10 @@ class ProcessTree:
         output = pipes.open_terminal(*self.launch.terminal[:2]) if self.launch.terminal else pipes.job_output
         if self.launch.guards_pythonpath:
             self._added = pythonpath_guard.variables(self._folder, self.launch.env)
+        if self.launch.served:
+            self._added.update(
+                pinned_wrappers.variables(self._folder, self.launch.served, {**self.launch.env, **self._added})
+            )
         self._added.update(_board())
         become_subreaper()
         options: dict[str, Any] = {

@@ -40,7 +40,8 @@ def wait_for_launch(folder: str, pipes: Pipes) -> tuple[ProcessTree | None, bool
         warm.start(pipes, waiting=True)
         launch = launch or _wait(folder, standby)
         warm.reap()
-        if launch and not warm.root_ended and (launch.cwd, launch.limits) == (standby.cwd, standby.limits):
+        is_alike = launch and (launch.cwd, launch.limits) == (standby.cwd, standby.limits) and not launch.served
+        if launch and is_alike and not warm.root_ended:
             warm.launch = launch
             return warm, True
         warm.kill()

@@ -83,7 +83,12 @@ class Job(Base):
 
     @property
     def restarts(self) -> int:
-        return max(len(self.started_attempts) - 1, 0)
+        """A way to restart that failed is none."""
+        return max(sum(not attempt.is_aborted for attempt in self.started_attempts) - 1, 0)
+
+    def before(self, attempt: "Attempt") -> "Attempt | None":
+        """The attempt whose end that one is a restart after."""
+        return next((each for each in reversed(self.attempts[: attempt.number - 1]) if not each.is_aborted), None)
 
     @property
     def past(self) -> list[PastAttempt]:
@@ -125,6 +130,10 @@ class Attempt(Base):
     checkpoints: Mapped[list[Checkpoint] | None] = mapped_column(JsonOf(list[Checkpoint]), deferred=True)
     ranks: Mapped[list[RankSummary] | None] = mapped_column(JsonOf(list[RankSummary]), deferred=True)
     curve: Mapped[list[CurvePoint] | None] = mapped_column(JsonOf(list[CurvePoint]), deferred=True)
+
+    @property
+    def is_aborted(self) -> bool:
+        return bool(self.outcome and self.outcome.facts.is_aborted)
 
 
 class Finding(Base):

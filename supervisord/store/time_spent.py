@@ -33,6 +33,9 @@ def of(job: Job, running: Outcome | None, now: float) -> TimeSpent:
     redone_from: dict[str | None, float] = collections.defaultdict(lambda: math.inf)
     for attempt in reversed(job.attempts):
         outcome = attempt.outcome or (running if attempt.started else None)
+        if outcome and attempt.is_aborted:
+            starting += outcome.seconds
+            continue
         spans = list(_spans(outcome)) if outcome else []
         for run, first, last, seconds in spans:
             useful = max(min(last + 1, redone_from[run]) - first, 0) / max(last - first + 1, 1)
@@ -58,7 +61,7 @@ def resumes(job: Job, running: Outcome | None) -> Resumes:
     reached: dict[str | None, tuple[int, float]] = {}  # by run: its last step, and the seconds of one
     for attempt in job.attempts:
         outcome = attempt.outcome or (running if attempt.started else None)
-        for run, first, last, seconds in _spans(outcome) if outcome else ():
+        for run, first, last, seconds in _spans(outcome) if outcome and not attempt.is_aborted else ():
             if run in reached:
                 before, pace = reached[run]
                 lost += max(before - first + 1, 0)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ...exporters.protocol.runs import Proof, program_of
 from ..model.checkpoint import Checkpoint, CheckpointHealth
+from ..model.continuity import Continuity, Grade, Severity
 from ..model.finding import Finding, FindingKind
 from ..model.plan import Plan
 from ..model.run import Run, RunState
@@ -12,6 +13,7 @@ from ..text.formats import printable
 from ..text.language import Text, join
 from ..text.masking import mask
 from ..text.sentences import findings as say
+from .continuity import comparison
 
 _MOST = 10  # of one kind: a large sweep has many bad trials
 
@@ -88,3 +90,11 @@ def of_kept(kept: dict[str, str]) -> Finding:
 
 def of_exit(facts: Facts) -> Finding | None:
     return Finding("abort", FindingKind.ABORT_AT_EXIT, say.ABORT_AT_EXIT) if facts.aborted_at_exit else None
+
+
+def of_continuity(found: Continuity | None) -> Finding | None:
+    """What stands in the result."""
+    if not found or not found.of_severity(Severity.CHANGES, Severity.TOO_LATE, Severity.UNCHECKED):
+        return None
+    kind = FindingKind.EXPERIMENT_CHANGED if found.grade == Grade.DIFFERS else FindingKind.RESUME_UNPROVEN
+    return Finding(f"continuity {found.grade}", kind, comparison.summary(found))

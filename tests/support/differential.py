@@ -1,5 +1,7 @@
 """Jobs from a seeded grammar of habits, each run bare without its fault, and under trainmedic with it.
 
+One seed in three draws from the shapes of command below, and the others from `experiments`.
+
 python -m support.differential COUNT [FIRST_SEED]
 """
 
@@ -14,6 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support import experiments
 from support.harness import JOBS, PATIENCE, TORCHRUN, Medic, until
 
 HEAD = "from habitual import *\n\n"
@@ -151,9 +154,10 @@ def check_results(medic, folder, job, habits, found):
     last, failed = job["attempts"][-1], habits["at"][0]
     if job["state"] == "failed":
         reason = last["decision"]["reason"]
-        if last["diagnosis"]["category"] == "launch_config":
+        if last["is_aborted"] or last["diagnosis"]["category"] == "launch_config":
             is_able = habits["loading"] == "right" and habits["option"]
-            assert not is_able or "another of its runs" in last["diagnosis"]["summary"], "refused"
+            said = " ".join([*(each["decision"]["reason"] for each in job["attempts"]), str(last["diagnosis"])])
+            assert not is_able or "another of its runs" in said, experiments.WRONGLY_STOPPED
             return "stopped: it did not resume"
         assert reason.startswith("Not restarted. "), "no reason"
         is_plain = SHAPES[habits["shape"]][2] == 1 and habits["option"]
@@ -190,9 +194,11 @@ def main(count, first=0):
 
         def one(seed):
             try:
-                verdict = compare(medic, Path(name, str(seed)), draw(seed))
+                grammar = experiments if seed % 3 else sys.modules[__name__]
+                verdict = grammar.compare(medic, Path(name, str(seed)), grammar.draw(seed))
             except (AssertionError, subprocess.SubprocessError) as error:
-                verdict = "HARMED"
+                errors = (each for each in (experiments.SILENT, experiments.WRONGLY_STOPPED) if each in str(error))
+                verdict = f"HARMED: {next(errors, 'otherwise')}"
                 print(error, flush=True)
             print(seed, verdict, flush=True)
             return verdict
@@ -203,7 +209,7 @@ def main(count, first=0):
         finally:
             medic.close()
     print(dict(tally))
-    return "HARMED" in tally
+    return any(verdict.startswith("HARMED") for verdict in tally)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
 import os
 import re
 import sys
@@ -16,7 +17,7 @@ from ...protocol.checkpoints import NOT_THE_JOBS, SUFFIXES, FileKind, Framework
 from ...protocol.records import FileWritten, Renamed, Saved, Saving
 from ...protocol.runs import Fingerprint
 from ...protocol.saving import is_extra as is_ours
-from .. import startup
+from .. import audit, startup
 from ..channel import channel, settings
 from ..patching import FAILED, Call, Part
 from ..process import program
@@ -73,6 +74,7 @@ class Saves:
         self.written_at: int | None = None  # the newest step in which the script began a file of any kind
         self.before_checkpoint: list[Callable[[], None]] = []
         self.after_file: list[Callable[[FileKind], None]] = []
+        self.after_state: list[Callable[[int], None]] = []  # with a save's step, while the state is still that save's
         self.shared_folders: set[str] = set()  # being written by all ranks, and recorded as a whole by one
         self._early: dict[str, FileKind] = {}  # saved by a restarted script before its first step
         self._links = HardLinks()
@@ -95,13 +97,7 @@ class Saves:
         steps.before_first_step.append(self._adopt)
         steps.before_update.append(self._before_update)
         runs.before_end.append(lambda: self.part.run(self.settle))
-        run, handle = self.part.run, self._on_audit
-
-        def hook(event: str, args: tuple[Any, ...]) -> None:
-            if event in _AUDITED:
-                run(handle, event, args)
-
-        sys.addaudithook(hook)
+        audit.listen(_AUDITED, functools.partial(self.part.run, self._on_audit))
 
     def wrap_serialization(self, torch: Any) -> None:
         self.part.wrap(torch, "save", self._before_torch_save, self.after_save)
@@ -161,6 +157,8 @@ class Saves:
         # A script that finds its own checkpoint, as after the launcher's own restart, goes on from that step.
         if (path := path_of(call.get(0, "f"))) and resume.is_ordered:
             resume.on_read(path)
+            if call.kwargs.get("weights_only") is None and _has_weights_only() and resume.is_the_jobs_own(path):
+                call.kwargs["weights_only"] = False
         if path and not steps.has_stepped:
             steps.loaded_step = self._links.step_of(path, program.own_id()) or steps.loaded_step
 
@@ -212,7 +210,7 @@ class Saves:
         is_ours = path.startswith(_OUR_FILES)
         if len(self._written) < _MOST_WRITTEN and (is_data or path not in self._written) and not is_ours:
             self._written.add(path)
-            channel.send(FileWritten(path, is_data))
+            channel.send(FileWritten(path, is_data, program.own_id(), not os.path.lexists(path)))
 
     def _on_open(self, path: str, flags: int) -> None:
         truncating = bool(flags & os.O_TRUNC)
@@ -390,6 +388,8 @@ class Saves:
             if self._noted != (key := (steps.run, step, is_ours(path))):
                 saved.weights = moment.weights if moment else _weights_now()
                 self._noted = key if saved.weights else self._noted
+                for action in self.after_state if saved.weights and not moment else ():
+                    action(step)
 
     def finish_folder(
         self, folder: str, before: dict[str, int], moment: Moment | None = None, framework: Framework | None = None
@@ -399,6 +399,11 @@ class Saves:
         for path, written in listing(folder).items():
             if not path.endswith(".tmp") and written != before.get(path):
                 self.finish(path, FileKind.RESUMABLE, moment, folder, framework)
+
+
+def _has_weights_only() -> bool:
+    """As its default. Older libraries and many scripts cannot load their own checkpoints under it."""
+    return tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2])) >= (2, 6)
 
 
 def _weights_now() -> Fingerprint | None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
-import sys
 from typing import Any, Iterator
 
 from ...protocol import layout
 from ...protocol.checkpoints import NOT_THE_JOBS, looks_saved
 from ...protocol.records import TrialEnded
+from .. import audit
 from ..channel import channel
 from ..patching import Part
 from ..process.halt import halt
@@ -23,11 +24,7 @@ _part = Part("trial guard")
 
 
 def install() -> None:
-    def hook(event: str, args: tuple[Any, ...]) -> None:
-        if event in _EVENTS:
-            _part.run(_on_event, event, args)
-
-    sys.addaudithook(hook)
+    audit.listen(_EVENTS, functools.partial(_part.run, _on_event))
 
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:

@@ -14,6 +14,7 @@ from typing import Any, Iterable
 from ...protocol.records import RankExit
 from ..channel import channel
 from ..checkpoints.saves import saves
+from ..continuity.notes import notes
 from ..patching import Part
 from ..process import identity, options, phases, program
 from ..runs.resume_proof import resume
@@ -76,7 +77,7 @@ def _tell(code: int | None, error: BaseException | None, frame: FrameType | None
     identity.announce()
     saves.part.run(saves.settle)
     steps.part.run(steps.drop_losses)
-    steps.part.run(steps.flush_at_exit)
+    notes.at_exit(has_failed=bool(code))
     if isinstance(error, SystemExit):
         error = None
     stack = list(traceback.walk_tb(error.__traceback__)) if error else []

@@ -27,7 +27,7 @@ def install(data: Any) -> None:
 
 def _after_iter(call: Call, batches: Any) -> None:
     if hasattr(batches, "_num_yielded"):
-        batches._trainmedic_pass = Pass(_describing.run(describe, call.args[0]))
+        batches._trainmedic_pass = Pass(call.args[0], _describing.run(describe, call.args[0]))
 
 
 def _before_batch(call: Call) -> None:

@@ -11,15 +11,21 @@ from .. import patching, startup
 from ..channel import settings
 from ..checkpoints import distributed  # noqa: F401
 from ..checkpoints.saves import saves
+from ..continuity import state
+from ..continuity.notes import notes
 from ..heartbeat import infiniband, thread
 from ..patching import FAILED, Call
+from ..pinning import report as pinning
+from ..pinning import seeds
 from ..process import identity, program
+from ..runs.resume_proof import resume
 from ..runs.tracker import runs
 from ..saving.boundaries import boundaries
 from ..saving.last_save import last_save
 from ..saving.ordered import ordered
 from ..script import report
 from ..training import bad_batches, graph_replays
+from ..training.learning_rate import learning_rate
 from ..training.manual_updates import manual_updates
 from ..training.steps import steps
 from ..warm import recipes
@@ -43,7 +49,10 @@ def torch(torch: Any) -> None:
     _waits(torch)
     loaders.install(torch.utils.data)
     saves.install(torch)
-    steps.before_first_step += [_start_heartbeat, report.before_first_step]
+    steps.before_first_step += [_start_heartbeat, report.before_first_step, _report_pins]
+    patching.Part("seeds").run(seeds.of_torch, torch)
+    notes.part.run(notes.install, torch)
+    saves.after_state.append(notes.after_save)
     _saving()
     startup.once_started(lambda: patching.Part("torch").run(_begin, torch))
     steps.after_step.append(infiniband.Network().after_step)
@@ -55,6 +64,8 @@ def _begin(torch: Any) -> None:
     runs.part.run(program.own_id)
     exits.install()
     report.install()
+    pinning.install()
+    notes.begin()
     if any(run.bad_steps for run in settings.runs.values()):
         bad_batches.keep_statistics(torch)
     if startup.keeps_recipe:
@@ -62,9 +73,13 @@ def _begin(torch: Any) -> None:
     if layout.TRIAL_VARIABLE in os.environ:
         from .trial import Trial
 
-        Trial().install(torch)
+        Trial().install()
     if identity.is_launched_rank() and "_inductor" not in sys.argv[0]:  # compile workers inherit RANK
         _start_heartbeat()
+
+
+def _report_pins() -> None:
+    pinning.before_first_step(notes.part.run(state.generators) or {}, is_resumed=resume.run is not None)
 
 
 def _saving() -> None:
@@ -93,6 +108,8 @@ def _on_new_optimizer(call: Call, result: Any) -> None:
         steps.optimizers.add(optimizer)
         manual_updates.part.on = False
         runs.part.run(runs.on_new_optimizer, optimizer)
+        notes.on_new_optimizer()
+        learning_rate.on_new_optimizer(optimizer)  # first, so that the run is known by the time its wrapper is reached
         steps.part.wrap(type(optimizer), "step", steps.before_step, steps.after_optimizer_step)
 
 

@@ -28,7 +28,7 @@ def _process_group() -> Any:
 
 def _spawn_index() -> int | None:
     """The index that `torch.multiprocessing.spawn` gave this process."""
-    process = sys.modules["multiprocessing"].current_process()
+    process = __import__("multiprocessing").current_process()
     if getattr(getattr(process, "_target", None), "__module__", "") == "torch.multiprocessing.spawn":
         return int(process._args[1])
     return None

@@ -18,19 +18,28 @@ from . import options
 VARIABLE = "TRAINMEDIC_PROGRAM"  # for the ranks and workers that the script starts itself
 _TIME = re.compile(TIMESTAMP.pattern + r"|/tmp\.\w{10}")
 _OF_ONE_START = re.compile(r"--(?:local[-_]rank|(?:master[-_]|dist[-_])?port|dist[-_]url)(?:=| )\S*")
+_MARKS = "finished"  # a folder
 has_failed = False
 
 
 @functools.lru_cache(maxsize=None)
 def own_id() -> str:
     """First called before the arguments are edited."""
+    found = peek_id()
+    if is_started_here():
+        os.environ[VARIABLE] = startup.environment[VARIABLE] = f"{found} {os.path.basename(options.target()[0])}"
+        atexit.register(_leave_mark, os.path.join(startup.folder, _MARKS, _mark(found.partition(".")[0])), os.getpid())
+    return found
+
+
+@functools.lru_cache(maxsize=None)
+def peek_id() -> str:
+    """For a process that may never import torch, and so does not count as a program."""
     script = os.path.basename(options.target()[0])
     if not is_started_here():
         return os.environ[VARIABLE].partition(" ")[0]
     key = settings.programs.get(script) or _digest(script)
-    found = f"{key}.{count}" if (count := _count_earlier(key)) else key
-    os.environ[VARIABLE] = startup.environment[VARIABLE] = f"{found} {script}"
-    return found
+    return f"{key}.{count}" if (count := _count_earlier(key)) else key
 
 
 @functools.lru_cache(maxsize=None)
@@ -48,17 +57,20 @@ def _digest(script: str) -> str:
     return hashlib.sha256(described.encode(errors="replace")).hexdigest()[:8]
 
 
-def _count_earlier(key: str) -> int:
-    """The same line may run several times. One that failed does not count: what follows it is a retry."""
-    folder = os.path.join(startup.folder, "finished")
+def _mark(key: str) -> str:
     rank = next(filter(None, map(startup.environment.get, ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"))), "0")
     # A rank that ended well may yet be restarted by its torchrun, along with the others.
-    mark = f"{key}-{rank}-{os.getppid() if 'TORCHELASTIC_RUN_ID' in os.environ else os.getpid()}"
-    atexit.register(_leave_mark, os.path.join(folder, mark), os.getpid())
+    return f"{key}-{rank}-{os.getppid() if 'TORCHELASTIC_RUN_ID' in os.environ else os.getpid()}"
+
+
+def _count_earlier(key: str) -> int:
+    """The same line may run several times. One that failed does not count: what follows it is a retry."""
+    own = _mark(key)
     try:
-        return sum(name.startswith(f"{key}-{rank}-") and name != mark for name in os.listdir(folder))
+        names = os.listdir(os.path.join(startup.folder, _MARKS))
     except OSError:
         return 0
+    return sum(name.rpartition("-")[0] == own.rpartition("-")[0] and name != own for name in names)
 
 
 def _leave_mark(path: str, pid: int) -> None:

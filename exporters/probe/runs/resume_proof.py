@@ -15,6 +15,7 @@ from ...protocol.records import ResumeChecked
 from ...protocol.runs import EVERY_RUN, Fingerprint, Proof, Save, position_of, program_of
 from .. import startup
 from ..channel import channel, settings
+from ..pinning import seeds
 from ..process import program
 from ..process.halt import halt
 from ..tensors import contents, fingerprints
@@ -51,11 +52,18 @@ class Resume:
 
     def on_read(self, path: str) -> None:
         if settings.resume and (os.path.realpath(path) + "/").startswith(settings.resume.path + "/"):
-            self.was_read = self._was_itself_read = True
+            self.was_read = self._was_itself_read = seeds.has_loaded = True
             self._is_read_again = self._is_read_again or self.run is not None
             self._check_successor()
         elif self.run is None and self._is_alike(path):
             self.was_read = True
+
+    def is_the_jobs_own(self, path: str) -> bool:
+        """Only its owner can give a file the time that it had when the job wrote it."""
+        if not (settings.resume and (stamp := settings.resume.stamps.get(path))):
+            return False
+        status = os.stat(path) if os.path.exists(path) else None
+        return bool(status and status.st_uid == os.geteuid() and (status.st_size, status.st_mtime_ns) == stamp)
 
     def _is_alike(self, path: str) -> bool:
         """It may be a copy of the checkpoint, or one that was written too late for us to record it."""

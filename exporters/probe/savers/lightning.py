@@ -16,6 +16,7 @@ from ..saving.boundaries import boundaries
 from ..saving.last_save import last_save
 from ..saving.position import Position
 from ..saving.saver import Saver, replaced
+from . import callbacks
 
 _BATCH_END, _IN_EPOCH = "batch end", "in epoch"  # pending: the validation that may be due; the rest of the epoch
 _REPLICATED = ("SingleDeviceStrategy", "DDPStrategy")
@@ -132,7 +133,17 @@ def _saver(loop: Any) -> Any:
 def _before_fit(call: Call) -> None:
     trainer, order = call.args[0].trainer, resume.order
     is_ours = order and trainer.ckpt_path and os.path.realpath(trainer.ckpt_path) == order.path
-    boundaries.use(LightningSaver(trainer, position.of_resume() if is_ours else None))
+    start = position.of_resume() if is_ours else None
+    if order and is_ours and order.split != 1:
+        start = start and start._replace(batches=start.batches * order.split)
+        _count_smaller_batches(trainer.fit_loop.epoch_loop.batch_progress, order.split)
+    boundaries.use(LightningSaver(trainer, start))
+
+
+def _count_smaller_batches(progress: Any, split: int) -> None:
+    """The checkpoint has its place in the epoch in batches of the size that ran out of memory."""
+    for tracker in (progress.total, progress.current):
+        vars(tracker).update({name: count * split for name, count in vars(tracker).items()})
 
 
 def _after_fit(call: Call, result: Any) -> None:
@@ -162,6 +173,11 @@ def _before_hooks(call: Call) -> None:
             _mark_batch(saver, loop)
         finally:
             saver.set_counters(counters)
+
+
+def _after_hooks(call: Call, result: Any) -> None:
+    if result is FAILED and call.get(1, "hook_name") == "on_train_batch_end" and boundaries.saver_of(call.args[0]):
+        callbacks.after_failure([*call.args[0].callbacks, call.args[0].lightning_module], "on_train_batch_end")
 
 
 def _mark_batch(saver: LightningSaver, loop: Any) -> None:
@@ -234,7 +250,7 @@ def install(module: Any) -> None:
     _part.wrap(fit, "run", _before_fit, _after_fit)
     _part.wrap(fit, "on_advance_end", after=_after_epoch)
     _part.wrap(epoch, "advance", _before_batch, _after_batch)
-    _part.wrap(sys.modules[f"{package}.trainer.call"], "_call_callback_hooks", _before_hooks)
+    _part.wrap(sys.modules[f"{package}.trainer.call"], "_call_callback_hooks", _before_hooks, _after_hooks)
     _part.wrap(epoch, "on_advance_end", after=_after_batch_end)
     _part.wrap(find("loops.fetchers._DataFetcher"), "__iter__", _before_shuffle)
     _part.wrap(find("loops.evaluation_loop._EvaluationLoop"), "run", lambda _: boundaries.before_evaluation())

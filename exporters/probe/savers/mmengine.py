@@ -11,6 +11,7 @@ from ..saving import position, random_state
 from ..saving.boundaries import boundaries
 from ..saving.position import Position
 from ..saving.saver import Saver, replaced
+from . import callbacks
 
 _SCHEDULE, _VALIDATION, _IN_EPOCH = "schedule", "validation", "in epoch"  # pending
 _part = Part("mmengine saves")
@@ -105,6 +106,7 @@ def _after_iteration(saver: MmengineSaver, call: Call, has_failed: bool) -> None
     if has_failed:
         saver.pending += (_SCHEDULE,) * (call.note == [scheduler._global_step for scheduler in saver.schedulers()])
         boundaries.take_mark()
+        callbacks.after_failure(runner.hooks, "after_train_iter")
     else:
         boundaries.reach()
 

@@ -17,6 +17,7 @@ from ..saving.boundaries import boundaries
 from ..saving.last_save import last_save
 from ..saving.position import Position
 from ..saving.saver import Saver, replaced
+from . import callbacks
 from .accelerate import as_process
 
 _STEP_END, _EPOCH_END = "on_step_end", "on_epoch_end"
@@ -55,9 +56,9 @@ class TrainerSaver(Saver):
         trainer = self.owner
         args, state = trainer.args, trainer.state
         whole = {"save_only_model": False, "push_to_hub": False, "save_total_limit": None}
-        callbacks = copy.deepcopy(getattr(state, "stateful_callbacks", None))
+        stateful = copy.deepcopy(getattr(state, "stateful_callbacks", None))
         with replaced(args, save_strategy=type(args.save_strategy)("no"), **whole), replaced(
-            state, stateful_callbacks=callbacks
+            state, stateful_callbacks=stateful
         ), replaced(trainer, _get_output_dir=lambda trial=None: os.path.dirname(path)):
             trainer._save_checkpoint(trainer.model_wrapped, None)
 
@@ -120,6 +121,11 @@ def _before_step_end(call: Call) -> None:
         boundaries.take_mark()
 
 
+def _after_step_end(call: Call, result: Any) -> None:
+    if result is FAILED and _saver_of(call.args[0]):
+        callbacks.after_failure(call.args[0].callbacks, _STEP_END)
+
+
 def _after_duties(call: Call, result: Any) -> None:
     """Logging, evaluating and saving, after a step or after an epoch."""
     saver = boundaries.saver_of(call.args[0])
@@ -156,7 +162,7 @@ def install(module: Any) -> None:
     trainer, handler = module.Trainer, module.CallbackHandler
     _part.wrap(trainer, "train", _before_train, _after_train)
     _part.wrap(trainer, "training_step", after=_after_backward)
-    _part.wrap(handler, _STEP_END, _before_step_end)
+    _part.wrap(handler, _STEP_END, _before_step_end, _after_step_end)
     _part.wrap(trainer, "_evaluate", lambda _: boundaries.before_evaluation())
     _part.wrap(trainer, "_maybe_log_save_evaluate", after=_after_duties)
     position.if_resumed_from((trainer, "_load_rng_state", _load_random_state), (trainer, "get_batch_samples", _fetch))

@@ -147,9 +147,16 @@ def _of_omegaconf() -> Iterator[Option]:
 
 def _of_globals() -> Iterator[Option]:
     """A script with no parser may set its own variables from `sys.argv`, as nanoGPT does."""
-    if program.is_started_here() and re.search(r"\bglobals\(\)|\bexec\(|\bconfigurator\b", _main_source()):
+    source = _main_source()
+    readers = list(re.finditer(r"(?m)^[^#\n]*(?:\bglobals\(\)|\bexec\(|\bconfigurator\b)", source))
+    if program.is_started_here() and readers:
+        earlier, later = source[: readers[-1].start()], source[readers[-1].start() :]
         for name, value in list(vars(sys.modules["__main__"]).items()):
-            if name[0] != "_" and type(value) in (bool, int, float, str, type(None)):
+            # A variable that is first set after the arguments have been read is no setting.
+            is_setting = re.search(assigned := rf"(?m)^\s*{re.escape(name)}\b", earlier) or not re.search(
+                assigned, later
+            )
+            if name[0] != "_" and type(value) in (bool, int, float, str, type(None)) and is_setting:
                 yield Option(f"--{name}", Syntax.JOINED, _scalar(value))
 
 

@@ -14,7 +14,13 @@ _ROUNDINGS = ("float32", "bfloat16", "float16")
 
 
 def of_tensor(tensor: Any) -> tuple[int, list[float]] | None:
-    """Of this rank's shard, where it is sharded."""
+    """Waits for the device."""
+    values = sample(tensor)
+    return None if values is None else (getattr(tensor, "_local_tensor", tensor).numel(), values.tolist())
+
+
+def sample(tensor: Any) -> Any:
+    """A copy of a few values, on their device. Of this rank's shard, where the tensor is sharded."""
     torch = sys.modules["torch"]
     tensor = getattr(tensor, "_local_tensor", tensor).detach()
     size = tensor.numel()
@@ -29,18 +35,22 @@ def of_tensor(tensor: Any) -> tuple[int, list[float]] | None:
             place, rest = divmod(place, length)
             index.append(rest)
         values.append(tensor[tuple(reversed(index))])
-    return size, torch.stack(values).tolist()
+    return torch.stack(values)
+
+
+def trained(optimizers: Sequence[Any]) -> list[Any]:
+    """A few of the tensors that are being trained: a frozen backbone is the same with and without a resume."""
+    found = []
+    for optimizer in optimizers[:_OPTIMIZERS]:
+        everything = parameters_of(optimizer)
+        own = [parameter for parameter in everything if parameter.requires_grad] or everything
+        count = min(_TENSORS // min(len(optimizers), 2), len(own))
+        found += [own[(len(own) - 1) * n // max(count - 1, 1)] for n in range(count)]
+    return found
 
 
 def of_optimizers(optimizers: Sequence[Any]) -> Fingerprint:
-    """Only what is being trained: a frozen backbone is the same with and without a resume."""
-    found: Fingerprint = []
-    for optimizer in optimizers[:_OPTIMIZERS]:
-        everything = parameters_of(optimizer)
-        trained = [parameter for parameter in everything if parameter.requires_grad] or everything
-        count = min(_TENSORS // min(len(optimizers), 2), len(trained))
-        found += filter(None, (of_tensor(trained[(len(trained) - 1) * n // max(count - 1, 1)]) for n in range(count)))
-    return found
+    return list(filter(None, map(of_tensor, trained(optimizers))))
 
 
 def has(fingerprint: Iterable[Sequence[Any]], sample: Sequence[Any], exactly: bool = False) -> bool:

@@ -59,6 +59,10 @@ class Readback:
         self._pending = collections.deque(maxlen=_MOST_PENDING)
         self._kind = ""  # of the devices
 
+    @property
+    def is_pending(self) -> bool:
+        return bool(self._pending)
+
     def submit(self, values: list[tuple[str, Any]], done: Callable[[Numbers], None]) -> None:
         numbers: Numbers = {}
         by_device: dict[Any, list[tuple[str, Any]]] = {}

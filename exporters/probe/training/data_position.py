@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 import zlib
 from typing import Any
 
@@ -15,7 +16,8 @@ _MOST_EPOCHS = 6
 class Pass:
     """One iteration over a loader."""
 
-    def __init__(self, description: Epoch | None) -> None:
+    def __init__(self, loader: Any, description: Epoch | None) -> None:
+        self.loader = weakref.ref(loader)
         self.description, self.batches, self.is_over = description, 0, False
 
 
@@ -24,13 +26,13 @@ class DataPosition:
         self.batches = 0  # of any loader: an evaluation is progress too
         self.newest: Pass | None = None
         self.training: Pass | None = None
-        self._told = 0
+        self.passes = 0  # that have fed training
 
     def on_backward(self) -> None:
         if self.newest is not self.training and self.newest and not self.newest.is_over:
             self.training = self.newest
-            self._told += 1
-            if self._told <= _MOST_EPOCHS and self.newest.description:
+            self.passes += 1
+            if self.passes <= _MOST_EPOCHS and self.newest.description:
                 channel.send(self.newest.description)
             self.newest.description = None  # an evaluation may interrupt it
 

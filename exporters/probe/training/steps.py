@@ -20,9 +20,10 @@ from ..runs.tracker import Run, is_sharded, runs
 from ..tensors import capture, graphs
 from ..tensors.optimizers import groups_of, parameters_of
 from ..tensors.readback import Numbers, Readback, snapshot
-from . import devices, gradients, learning_rate, replicas, waits
+from . import devices, gradients, replicas, waits
 from .bad_batches import BadBatches
 from .data_position import data_position
+from .learning_rate import learning_rate
 from .loss_scale import Scaling
 from .manual_updates import manual_updates
 from .own_losses import OwnLosses
@@ -52,10 +53,13 @@ class Steps:
         self.before_update: list[Callable[[], None]] = []
         self.before_gradients_apply: list[Callable[[list[Any]], None]] = []
         self.on_loss: list[Callable[[Any], None]] = []
+        self.after_backward: list[Callable[[], None]] = []
+        self.before_round: list[Callable[[], None]] = []  # of the optimizers, once the run is known
         self.after_step: list[Callable[[], None]] = []
         self.data_seconds = 0.0
         self.framework_steps = False  # DeepSpeed or Megatron is stepping, and the optimizer sees only flat shards
-        self._readback = Readback()
+        self.submitted = Step()  # the newest step, whose numbers `readback` fills in
+        self.readback = Readback()
         self._device = devices.DeviceMemory()
         self._losses: list[Any] = []
         self._values: list[tuple[str, Any]] = []
@@ -66,12 +70,11 @@ class Steps:
         self._round_size, self._reported = 1, False
         self._in_step = self._loss_is_noted = self._measured = self._has_loss = False
         self._unhook: Callable[[], None] | None = None
-        self._restore_rates: Callable[[], None] | None = None
+        self._is_measured_in_full = False
         self._ended: float | None = None
         self._bad_batches: BadBatches | None = None
         self._parameter: Any = None  # held only in a job of several ranks, and only within a step
         self._stepping: Any = None  # the optimizer's first parameter, only within its step
-        self._lr_scale = 1.0
         self._has_peers = False
         self._numbers = StepNumbers()
         self._rush = Rush()
@@ -82,6 +85,10 @@ class Steps:
 
     def begin_update(self) -> None:
         self.updates, self.is_updating = self.updates + 1, True
+
+    def measure_in_full(self, is_wanted: bool) -> None:
+        """The next steps each get their gradient norm, whatever that costs."""
+        self._is_measured_in_full, self._rush.left = is_wanted, 0
 
     # Losses
 
@@ -150,9 +157,8 @@ class Steps:
         if loss is not None and len(self._losses) < 65536:
             self._losses.append(loss)
         bad = isinstance(loss, float) and not math.isfinite(loss)
-        self.gradients.begin(
-            self.step + (self._reported or not self._round), bad or self.health.is_bad, self.health.calm
-        )
+        is_forced = bad or self.health.is_bad or self._is_measured_in_full
+        self.gradients.begin(self.step + (self._reported or not self._round), is_forced, self.health.calm)
         self.gradients.discard()
         self._has_loss = True
         data_position.on_backward()
@@ -167,6 +173,8 @@ class Steps:
             self._unhook = None
         if manual_updates.part.on and (optimizer := manual_updates.optimizer):
             self.gradients.part.run(self.gradients.after_backward, parameters_of(optimizer))
+        for action in self.after_backward:
+            action()
 
     def _all_parameters(self) -> list[Any]:
         return list({id(p): p for optimizer in self.optimizers for p in parameters_of(optimizer)}.values())
@@ -180,7 +188,7 @@ class Steps:
             self.end_manual_step()
         if self._losses and not (self._in_step or self.framework_steps):
             values, self._losses = [("loss", loss) for loss in self._losses], []
-            self._readback.submit(values, self._report_dropped)
+            self.readback.submit(values, self._report_dropped)
 
     def _report_dropped(self, numbers: Numbers) -> None:
         if not math.isfinite(sum(numbers["loss"])) and self.has_stepped:
@@ -212,7 +220,6 @@ class Steps:
         self._in_step, self._measured, call.undo = True, self.framework_steps, self._leave_step
         if not (self.framework_steps or capture.graph):
             self.begin_step(optimizer)
-        self._restore_rates = learning_rate.apply(optimizer, self._lr_scale)
         if capture.graph:
             capture.graph.optimizers.append(weakref.ref(optimizer))
             return
@@ -268,15 +275,21 @@ class Steps:
         self._in_step = False
         if self._bad_batches and self.framework_steps:
             self._bad_batches.after_step()
-        if self._restore_rates:
-            self._restore_rates()
-            self._restore_rates = None
 
     def _run_closure(self, closure: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         result = closure(*args, **kwargs)
         if not self._measured:
+            self.part.run(self._note_rate, groups_of(optimizer)[0].get("lr"))  # the closure may have set it
             self.part.run(self.measure, optimizer)
         return result
+
+    def _note_rate(self, rate: Any) -> None:
+        """In place of the one that the optimizer had when its step began."""
+        if (rate := snapshot(rate)) is not None:
+            self._values[self._mark :] = [
+                ("lr", rate),
+                *(each for each in self._values[self._mark :] if each[0] != "lr"),
+            ]
 
     def after_optimizer_step(self, call: Call, result: Any) -> None:
         if call.note is self._rush and result is not FAILED and self.run:
@@ -301,6 +314,8 @@ class Steps:
                 self._submit()
             self._round_size, self._round, self._reported = len(self._round) or 1, {}, False
             self.step += 1
+            for action in self.before_round:
+                action()
             if self._has_peers and parameters[0] is not None:
                 self._parameter = parameters[0]
                 if not self.framework_steps:
@@ -309,7 +324,7 @@ class Steps:
         self._round[key], self._key, self._mark = None, key, len(self._values)
         rate = snapshot(groups[0].get("lr"))
         if rate is not None:
-            self._values.append(("lr", rate * self._lr_scale))
+            self._values.append(("lr", rate * learning_rate.scale))
         self._device.note(parameters[0], self._record)
 
     def _enter_run(self, optimizer: Any, parameter: Any) -> None:
@@ -322,7 +337,7 @@ class Steps:
         run = self.run = runs.current
         self._round, self._round_size, self._own_losses = {}, 1, OwnLosses()
         if run:
-            self.step, self.health, self._lr_scale = run.step, run.health, run.lr_scale
+            self.step, self.health, learning_rate.scale = run.step, run.health, run.lr_scale
             self._bad_batches = BadBatches(run.settings, is_sharded(optimizer)) if run.settings.bad_steps else None
         self.step, self.loaded_step = self.step or self.loaded_step or 0, None
         if not self.step and parameter is not None:
@@ -354,6 +369,8 @@ class Steps:
     def end_step(self, skipped: bool, scale: Any = None) -> None:
         runs.part.run(runs.after_step, self._stepping)
         self._stepping = None
+        if learning_rate.scale != 1.0:
+            self._note_rate(learning_rate.take_used())
         if self._bad_batches:
             self._bad_batches.after_step()
         if self._own_losses.is_on or (self._losses and len(self._round) > 1):
@@ -381,11 +398,12 @@ class Steps:
         self.health.loss.is_judged, self.health.oscillates = False, own.takes_turns
         values = [*self._values[self._mark :], *self.gradients.take(), *(("loss", loss) for loss in self._losses)]
         self._values[self._mark :], self._losses = [each for each in values if each[0] == "found_inf"], []
-        self._readback.submit(values, functools.partial(own.add, name))
+        self.readback.submit(values, functools.partial(own.add, name))
 
     def _submit(self) -> None:
         now, record = time.perf_counter(), self._record
         record.step = self.finished = self.step
+        self.submitted = record
         self.is_updating = False
         seconds = self.seconds = None if self._ended is None else now - self._ended
         if seconds:
@@ -399,7 +417,7 @@ class Steps:
         values += self._values
         self._values, self._record, self._reported = [], Step(), True
         self._ended, self.data_seconds, self.scaling.scale = now, 0.0, None
-        self._readback.submit(values, functools.partial(self._report, self.run, record, layers))
+        self.readback.submit(values, functools.partial(self._report, self.run, record, layers))
         if not self._has_loss:  # as on a pipeline's first stages, where nothing else begins the next step
             self.gradients.begin(self.step + 1, self.health.is_bad, self.health.calm)
         self._has_loss = False
@@ -411,18 +429,18 @@ class Steps:
         if run:
             record.run, run.last = run.id, record
         channel.send(record)
-        is_special = self._has_peers or self._bad_batches or manual_updates.part.on
+        is_special = self._is_measured_in_full or self._has_peers or self._bad_batches or manual_updates.part.on
         is_alone = len(self._round) == self._round_size == 1 and not (self._own_losses.is_on or self.framework_steps)
-        is_plain = is_alone and self._lr_scale == 1.0 and record.loss_scale is None and not is_special
+        is_plain = is_alone and learning_rate.scale == 1.0 and record.loss_scale is None and not is_special
         self._rush.after_full_step(record, is_plain and run is not None and record.step == self.step)
 
     def flush(self) -> None:
         """Report whatever has reached the host, without waiting for the rest."""
         if _thread.get_ident() == self.thread:
-            self._readback.poll()
+            self.readback.poll()
 
     def flush_at_exit(self) -> None:
-        self._readback.drain()
+        self.readback.drain()
 
 
 def _is_dummy_step(optimizer: Any) -> bool:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import zlib
+from typing import Iterable
 
 from ...protocol.warm import Recipe
 
@@ -26,6 +27,11 @@ def changed_variables(born_with: dict[str, str], given: dict[str, str], read: se
     lasting = (name for name in changed if not _OF_ONE_START.fullmatch(name))
     kept = born_with.keys() & given.keys()
     return sorted(name for name in lasting if name in read or name not in kept or _NATIVE.fullmatch(name))
+
+
+def noticed(names: Iterable[str], read: set[str]) -> list[str]:
+    """Those that the imports have read, or that compiled code may have."""
+    return [name for name in names if (name in read or _NATIVE.fullmatch(name)) and not _OF_ONE_START.fullmatch(name)]
 
 
 class Files:

@@ -4,6 +4,7 @@ import os
 import sys
 
 from .. import startup
+from ..pinning import seeds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ _MUST_COME_FIRST = ("comet_ml", "unsloth", "isaacgym", "gevent", "eventlet")
 stages: "list[tuple[dict[str, str | None], list[str], bool, list[str]]]" = []
 prepared: "list[str]" = []
 inheritance: "Inheritance | None" = None
-is_seeded = False
 _variables: "Any" = None
 
 
@@ -36,14 +36,14 @@ def note(name: str) -> None:
     global _variables, inheritance
     if not is_heavy(name):
         return
-    now = getattr(os.environ, "_data", os.environ)
+    now, is_seeded = getattr(os.environ, "_data", os.environ), "random" in seeds.seeded
     if now != _variables or stages[-1][1:3] != (sys.path, is_seeded):
         _variables, first = dict(now), startup.environment
         values = dict(os.environ)
         changed = {key: values.get(key) for key in {*values, *first} if values.get(key) != first.get(key)}
         stages.append((changed, list(sys.path), is_seeded, []))
     stages[-1][3].append(name)
-    if name in HEAVY and _is_prepared_for():
+    if (name in HEAVY and _is_prepared_for()) or _has_other_defaults():
         prepared.append(name)
     if name == "torch" and not inheritance:
         from .inheritance import read
@@ -58,14 +58,10 @@ def _is_prepared_for() -> bool:
     return bool(has_logging) or has_own_streams or any(name in sys.modules for name in _MUST_COME_FIRST)
 
 
-def watch_seeds(random: "Any") -> None:
-    """Some libraries draw a number as they are imported, which moves a seeded generator on."""
-    original = random.seed
-
-    def seed(*args: "Any", **kwargs: "Any") -> None:
-        global is_seeded
-        is_seeded = True
-        original(*args, **kwargs)
-
-    seed.__module__, seed.__qualname__ = "random", "seed"  # for pickle
-    random.seed = seed
+def _has_other_defaults() -> bool:
+    """A tensor that a library makes as it is imported takes the default type and device."""
+    torch = getattr(sys.modules.get("torch"), "__dict__", {})
+    if "get_default_dtype" not in torch or "float32" not in torch:
+        return False
+    device = getattr(torch.get("_GLOBAL_DEVICE_CONTEXT"), "device_context", None)
+    return torch["get_default_dtype"]() is not torch["float32"] or device is not None

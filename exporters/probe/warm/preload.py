@@ -12,7 +12,8 @@ import sys
 from typing import Any, Callable, Iterator, NoReturn
 
 from ...protocol.warm import Recipe, Stage
-from . import imports
+from ..pinning import seeds
+from . import swaps
 
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
 _DEVICE_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/davinci", "/dev/kfd", "/dev/dri/")
@@ -25,6 +26,7 @@ class Preload:
     def __init__(self, recipe: Recipe, start_over: Callable[[int], NoReturn]) -> None:
         self._recipe, self._start_over = recipe, start_over
         self._done = 0
+        self._loaded_after: dict[str, int] = {}  # each module, and after how many imports it was there
         self._path = list(sys.path)
         self._added: list[str] = []  # to the path, by the imports
         self._lent: dict[str, tuple[str | None, str | None]] = {}  # each variable before, and as the script sets it
@@ -34,8 +36,9 @@ class Preload:
         self._has_counted = False  # an import has asked CUDA for the devices
 
     @property
-    def has_set_variables(self) -> bool:
-        return bool(self._lent)
+    def lent(self) -> dict[str, str | None]:
+        """The variables that the script is expected to set again, as the imports saw them."""
+        return {name: given for name, (_, given) in self._lent.items()}
 
     def run(self, limit: int) -> None:
         sys.meta_path.insert(0, self)
@@ -45,6 +48,8 @@ class Preload:
             self._import_all(limit)
         except BaseException:
             self._give_up()
+        if (swapped := self._first_swap()) < self._done < limit:
+            self._start_over(swapped)
         sys.meta_path.remove(self)
         for owner, name, original in self._guards:
             setattr(owner, name, original)
@@ -52,7 +57,7 @@ class Preload:
         for name, (before, given) in self._lent.items():
             if os.environ.get(name) == given:
                 set_variable(name, before)
-        imports.is_seeded = False
+        seeds.seeded.clear()
 
     def _import_all(self, limit: int) -> None:
         borrowed = dict(self._recipe.borrowed)
@@ -62,10 +67,17 @@ class Preload:
                     return
                 self._import(name, stage)
                 self._done += 1
+                self._loaded_after.update(dict.fromkeys(sys.modules.keys() - self._loaded_after.keys(), self._done))
                 # The job patches what has just been loaded, and later imports must see the patch.
                 lenders = {each for module in borrowed.keys() & sys.modules.keys() for each in borrowed.pop(module)}
                 if "__main__" in lenders or not lenders <= sys.modules.keys():
                     return
+
+    def _first_swap(self) -> int:
+        """After how many imports the first module was there that the job has changed."""
+        theirs = self._recipe.digests
+        changed = (name for name, own in swaps.digests(theirs).items() if own != theirs[name])
+        return min((self._loaded_after.get(name, 0) for name in changed), default=self._done)
 
     def _import(self, name: str, stage: Stage) -> None:
         for key, value in stage.variables.items():
@@ -73,10 +85,11 @@ class Preload:
                 self._lent[key] = self._lent.get(key, (os.environ.get(key),))[0], value
                 set_variable(key, value)
         sys.path[:] = path = [*stage.path, *(entry for entry in self._added if entry not in stage.path)]
-        imports.is_seeded, state = stage.is_seeded, random.getstate()
+        seeds.seeded.update(["random"] * stage.is_seeded)
+        state = random.getstate()
         importlib.import_module(name)
         self._added += [entry for entry in sys.path if entry not in path]
-        if (stage.is_seeded and random.getstate() != state) or _has_opened_a_device():
+        if random.getstate() != state or _has_opened_a_device():
             self._give_up()
 
     def _give_up(self, *_: object) -> NoReturn:

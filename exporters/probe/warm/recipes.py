@@ -18,7 +18,7 @@ from .. import startup
 from ..patching import Call, Part
 from ..process import options, threads
 from ..training.steps import steps
-from . import imports
+from . import imports, swaps
 
 _SETTLING_SECONDS = 0.5  # the first step and the ranks' start should not wait for us
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -84,6 +84,7 @@ def _recipe() -> Recipe:
         imports.prepared,
         {name: found for name in wanted if (found := _lenders(scopes[name]))},
         cuda.device_count() if cuda.is_initialized() else None,
+        swaps.digests(wanted),
     )
 
 

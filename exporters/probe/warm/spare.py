@@ -6,6 +6,7 @@ None of the job's own code runs early, and no device is touched. On any doubt th
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import fcntl
 import gc
 import importlib
@@ -13,13 +14,13 @@ import os
 import signal
 import socket
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ...protocol import handover, layout
 from ...protocol.handover import Release
 from ...protocol.options import TIMESTAMP
 from ...protocol.records import SpareReleased
-from .. import startup
+from .. import audit, startup
 from ..channel import channel, read_settings_again, settings
 from . import children, doubts, imports, inheritance, keeper, title
 from .preload import Preload, set_variable
@@ -102,7 +103,7 @@ class Spare:
             return _INHERITS_OTHERWISE
         # A wrapper may start the script several times, and the script may set variables by its arguments.
         is_another_start = release.inheritance and _essence(arguments) != _essence(self._recipe.arguments)
-        if is_another_start and self._preload.has_set_variables:
+        if is_another_start and self._preload.lent:
             return "the script has other arguments, and sets variables"
         if names := doubts.changed_variables(self._born_with, release.env, self._preload.read):
             return f"variables have changed: {' '.join(names)}"
@@ -132,6 +133,29 @@ class Spare:
         importlib.invalidate_caches()
         read_settings_again()
         channel.send(SpareReleased(self._is_early))
+        self._watch_variables(release)
+
+    def _watch_variables(self, release: Release) -> None:
+        """The script may set one to another value at each start, as to a new temporary folder."""
+        lent, pid = self._preload.lent, os.getpid()
+        expected = {os.fsencode(name): lent[name] for name in doubts.noticed(lent, self._preload.read)}
+
+        def on_set(_: str, args: tuple[Any, ...]) -> None:
+            name, value = args
+            if name in expected and expected.pop(name) != os.fsdecode(value) and os.getpid() == pid:
+                self._log(f"cold, because the script gives {os.fsdecode(name)} another value")
+                self._start_again(release)
+
+        if expected:
+            audit.listen(["os.putenv"], on_set)
+
+    def _start_again(self, release: Release) -> NoReturn:
+        """Ranks that have met cannot meet again. That attempt fails, and the next is a cold one."""
+        distributed = sys.modules.get("torch.distributed")
+        if distributed and distributed.is_available() and distributed.is_initialized():
+            os._exit(1)
+        os.chdir(self._inherited.cwd)
+        _start_cold(dataclasses.replace(release, inheritance=None))
 
 
 def _essence(arguments: list[str]) -> str:

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
+from ....exporters.protocol import layout
 from ....exporters.protocol.devices import Device
-from ....exporters.protocol.runs import Proof
+from ....exporters.protocol.runs import Proof, program_of
 from ...checkpoints import inspect
 from ...executors.base import UnreachableError
 from ...model import rendered
@@ -20,20 +21,23 @@ from ...model.finding import Finding
 from ...model.lifecycle import Event
 from ...model.plan import Plan
 from ...model.rule import Action
+from ...model.run import RunState
 from ...model.verdict import Diagnosis, Facts
 from ...observe import divergence, saved_files
-from ...recovery import policy
+from ...recovery import lineage, pinning, policy
 from ...recovery.situation import CannotError, Situation
 from ...store import transitions
 from ...store.tables import CurvePoint, Job
 from ...text.language import LANGUAGES, Text, join
 from ...text.sentences import recovery as say
 from ...text.sentences import saving as say_saving
-from ...watch import caveats, save_results
+from ...watch import caveats, pin_findings, save_results, trial
 from ..context import Context
 from ..notify import messages
+from ..pins.stored import StoredPins
 from ..queue import inventory
-from . import launch, read_situation, verdict
+from . import abort, launch, read_situation, verdict
+from .grader import Grader
 from .move_journal import MoveJournal, Purpose
 from .observer import Observer
 
@@ -47,17 +51,31 @@ class AttemptEnd(NamedTuple):
 
 
 def decide(
-    context: Context, job: Job, observer: Observer, stop: Stop | None, ending: Ending, devices: Sequence[Device]
+    context: Context,
+    job: Job,
+    observer: Observer,
+    grader: Grader,
+    stop: Stop | None,
+    ending: Ending,
+    devices: Sequence[Device],
 ) -> AttemptEnd:
     attempt, reason = observer.attempt, stop.reason if stop else None
     diagnosis = verdict.reach(observer, stop, ending, context.config.signatures)
-    outcome = _outcome(observer, ending, diagnosis, _settle_backups(context, job, observer, diagnosis))
-    findings = [caveats.of_kept(outcome.kept)] if outcome.kept else []
-    has_succeeded = outcome.category == Cause.SUCCESS
+    has_succeeded = diagnosis is not None and diagnosis.category == Cause.SUCCESS
+    grader.look(has_ended=True, has_succeeded=has_succeeded)
+    _store_for_later_attempts(observer, grader)
+    if not attempt.spec.is_local:
+        devices = next(iter(observer.devices_by_host.values()), ())
+    if aborted := abort.reason(observer, grader, diagnosis, stop):
+        return _after_abort(context, job, observer, grader, ending, devices, *aborted)
+    moves = MoveJournal(context.home, job, attempt.executor)
+    findings = list(_of_pins(observer, moves, job.past))
+    outcome = _outcome(observer, grader, ending, diagnosis, _settle_backups(moves, observer, diagnosis))
+    findings += [caveats.of_kept(outcome.kept)] if outcome.kept else []
     if reason == StopReason.CANCEL and not has_succeeded:
         past = PastAttempt(attempt.plan, outcome, observer.checkpoints())
         return AttemptEnd(diagnosis, _stop(say.CANCELLED, findings), past, Event.CANCEL, findings)
-    written = [] if outcome.facts.wrong_guess else _checkpoints(observer, outcome, stop)
+    written = _checkpoints(observer, outcome, stop)
     if reason == StopReason.PAUSE and not has_succeeded:
         past = PastAttempt(attempt.plan, dataclasses.replace(outcome, facts=Facts(was_paused=True)), written)
         said = join([say_saving.PAUSED, save_results.at_the_end(observer.seen.extra_saves.newest, is_restarted=True)])
@@ -65,8 +83,10 @@ def decide(
     past = PastAttempt(attempt.plan, outcome, written)
     if has_succeeded and reason != StopReason.RESTART:
         unproven = caveats.of_resume(attempt.plan, observer.proof, outcome.runs, has_ended=True)
+        grades = (each.outcome.continuity for each in _since_the_start([*job.past, past]))
         findings = [
             *caveats.at_the_end(outcome.runs, past.checkpoints),
+            *{each.summary: each for each in map(caveats.of_continuity, grades) if each}.values(),
             *filter(None, [unproven, caveats.of_exit(outcome.facts)]),
             *findings,
         ]
@@ -74,13 +94,70 @@ def decide(
     earlier = job.past
     if outcome.category == Cause.CHECKPOINT_CORRUPT:
         earlier = [each._replace(checkpoints=_mark_corrupt(each.checkpoints, attempt.plan)) for each in earlier]
-    if not attempt.spec.is_local:
-        devices = next(iter(observer.devices_by_host.values()), ())
     decision = _decision(read_situation.situation(context, job, attempt.executor, [*earlier, past], devices), stop)
     saved = save_results.at_the_end(observer.seen.extra_saves.newest, decision.action == Action.RESTART)
     decision = dataclasses.replace(decision, reason=join([decision.reason, saved]))
     event = Event.RESTART if decision.action == Action.RESTART else Event.SUCCEED if has_succeeded else Event.FAIL
     return AttemptEnd(diagnosis, decision, past, event, findings)
+
+
+def _after_abort(
+    context: Context,
+    job: Job,
+    observer: Observer,
+    grader: Grader,
+    ending: Ending,
+    devices: Sequence[Device],
+    why: Text,
+    facts: Facts,
+) -> AttemptEnd:
+    attempt, kept = observer.attempt, {}
+    with contextlib.suppress(UnreachableError):  # a host that is gone keeps its backups
+        kept = MoveJournal(context.home, job, attempt.executor).abort(
+            attempt.number, abort.files_made(observer), attempt.committed
+        )
+    past = PastAttempt(
+        attempt.plan, dataclasses.replace(_outcome(observer, grader, ending, None, kept), facts=facts), []
+    )
+    decision = policy.decide(read_situation.situation(context, job, attempt.executor, [*job.past, past], devices))
+    event = Event.RESTART if decision.action == Action.RESTART else Event.FAIL
+    return AttemptEnd(None, dataclasses.replace(decision, reason=join([why, decision.reason])), past, event)
+
+
+def _store_for_later_attempts(observer: Observer, grader: Grader) -> None:
+    with contextlib.suppress(OSError):  # on a full disk, the next restart has nothing to be compared with
+        observer.recorder.keep_seeds_of({run.program for run in observer.seen.runs.all() if run.last_step})
+        observer.recorder.store()
+        grader.store_notes()
+
+
+def _since_the_start(attempts: Sequence[PastAttempt]) -> list[PastAttempt]:
+    """Those that the result descends from."""
+    kept = [each for each in attempts if not each.outcome.facts.is_aborted]
+    starts = (
+        index
+        for index, each in enumerate(kept)
+        if each.plan.by_hand and not each.plan.checkpoint and each.plan.set_aside
+    )
+    return kept[max((index + 1 for index in starts), default=0) :]
+
+
+def _of_pins(observer: Observer, moves: MoveJournal, earlier: Sequence[PastAttempt]) -> Iterator[Finding]:
+    attempt, files, grown = observer.attempt, observer.seen.inputs, []
+    prepared, folder = observer.recorder.served(files, is_prepared=True), attempt.folder.parent / "as-first-read"
+    finished = {run.id for run in lineage.others(earlier, attempt.plan.run) if run.state == RunState.FINISHED}
+    with contextlib.suppress(UnreachableError, OSError):
+        observer.recorder.copy_out(prepared, folder)
+        if any(run.id in finished and run.last_step for run in observer.seen.runs.all()):
+            own = observer.recorder.inputs.appended.get(program_of(attempt.plan.run or ""), [])
+            is_apart = program_of(attempt.plan.run or "") not in map(program_of, finished)
+            grown = [
+                path
+                for path in moves.grown(attempt.number)
+                if path not in files.diverted and not (is_apart and path in own)
+            ]
+    names = [pinning.listed(paths, attempt.spec.cwd) for paths in (prepared, files.diverted, grown)]
+    return pin_findings.at_the_end(names[0], str(folder), names[1], str(attempt.folder / layout.REPEATED), names[2])
 
 
 def _stop(reason: Text, findings: Sequence[Finding]) -> Decision:
@@ -96,8 +173,16 @@ def _decision(situation: Situation, stop: Stop | None) -> Decision:
         return Decision(Action.STOP, error.reason, gave_up=True)
 
 
-def _outcome(observer: Observer, ending: Ending, found: Diagnosis | None, kept: dict[str, str]) -> Outcome:
-    outcome = dataclasses.replace(observer.as_past(ending.time).outcome, kept=kept)
+def _outcome(
+    observer: Observer, grader: Grader, ending: Ending, found: Diagnosis | None, kept: dict[str, str]
+) -> Outcome:
+    attempt, outcome = observer.attempt, observer.as_past(ending.time).outcome
+    snapshot = StoredPins(attempt.folder.parent).snapshot(attempt.number)
+    outcome = dataclasses.replace(
+        outcome, kept=kept | observer.seen.inputs.replaced, commit=snapshot.commit if snapshot else None
+    )
+    if attempt.spec.trial and outcome.continuity:
+        outcome = dataclasses.replace(outcome, trial=trial.of(outcome.continuity, grader.windows))
     if found:
         outcome = dataclasses.replace(
             outcome, category=found.category, rank=found.rank, host=found.host, facts=found.facts
@@ -107,13 +192,11 @@ def _outcome(observer: Observer, ending: Ending, found: Diagnosis | None, kept: 
     return outcome
 
 
-def _settle_backups(context: Context, job: Job, observer: Observer, found: Diagnosis | None) -> dict[str, str]:
-    moves, number = MoveJournal(context.home, job, observer.attempt.executor), observer.attempt.number
+def _settle_backups(moves: MoveJournal, observer: Observer, found: Diagnosis | None) -> dict[str, str]:
+    number = observer.attempt.number
     with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
-        if observer.proof == Proof.PROVEN:
+        if observer.proof == Proof.PROVEN and observer.continuity and observer.continuity.is_compared:
             moves.release(number)
-        if found and found.facts.wrong_guess:
-            return moves.settle(number, Purpose.UNTIL_PROVEN, Purpose.BACKUP)
         # A script may save again before its first step, which the probe records only at that step.
         has_failed_early = found and found.category != Cause.SUCCESS and not observer.seen.stepping
         return (
@@ -161,4 +244,6 @@ def record(context: Context, session: Session, job: Job, observer: Observer, end
     if diagnosis:
         row.diagnosis = {language: rendered.of_diagnosis(diagnosis, language) for language in LANGUAGES}
         messages.of_ending(context, session, job, diagnosis, end.decision, outcome, observer.seen.curve())
+    elif outcome.facts.is_aborted and end.event == Event.FAIL:
+        messages.of_no_way_left(context, session, job, end.decision, outcome)
     transitions.advance(job, end.event, end.decision)

@@ -6,10 +6,10 @@ import time
 from ...executors.base import UnreachableError
 from ...model.checkpoint import Checkpoint, CheckpointHealth
 from ...model.finding import Finding, FindingKind
-from ...recovery import resume
+from ...recovery import pinning, resume
 from ...store import tables
 from ...store.database import find_job
-from ...watch import caveats, crash_cost, eta, findings, machine, peers
+from ...watch import caveats, crash_cost, eta, findings, machine, peers, pin_findings
 from ..context import Context
 from ..notify import messages
 from ..notify.outbox import Outbox
@@ -19,6 +19,8 @@ _UNREACHABLE_SECONDS = 30.0
 _NFS_SECONDS = 65.0  # after which every host sees a new file
 _OUTLOOK_SECONDS = 60.0
 _MOST_STALLS = 10  # for one attempt
+# Any other finding is of the job's set-up, which a restart shares, and alerts once.
+_OF_ONE_ATTEMPT = (FindingKind.STALL, FindingKind.LOSS_WORSE, FindingKind.UNSTABLE_GRADIENTS)
 
 
 class FindingReporter:
@@ -37,6 +39,9 @@ class FindingReporter:
             *findings.find(seen, plan, observer.seconds(time.time())),
             *caveats.while_running(runs),
             *filter(None, [caveats.of_resume(plan, observer.proof, runs, has_ended=False)]),
+            *pin_findings.of_served(
+                pinning.listed(observer.recorder.served(seen.inputs, False), self._attempt.spec.cwd)
+            ),
             *findings.of_skipped_batches(seen),
             *peers.find(seen, observer.device_of_rank),
             *machine.find(seen, observer.devices_by_host),
@@ -113,7 +118,7 @@ class FindingReporter:
                 job.findings.append(
                     tables.Finding(attempt=number, kind=found.kind, rank=found.rank, report=report, time=now)
                 )
-                if found.alerts and (found.kind == FindingKind.STALL or not earlier):  # a restart has the same set-up
+                if found.alerts and (found.kind in _OF_ONE_ATTEMPT or not earlier):
                     messages.of_finding(self._context, session, job, found, self._observer.outcome(now))
         self._reported[found.key] = found.kind
         self._outbox.wake()

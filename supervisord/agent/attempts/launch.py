@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import socket
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ....exporters.protocol import layout
 from ....exporters.protocol.devices import Device
 from ....exporters.protocol.orders import ArgumentEdits, Launch, ProbeSettings, RunSettings
 from ....exporters.protocol.runs import EVERY_RUN
-from ...checkpoints import command_files, inspect, links
+from ...checkpoints import inspect, links
 from ...executors import local, rendezvous, runtime
 from ...executors.base import Executor
 from ...home import shells
@@ -24,11 +25,12 @@ from ...model.plan import Plan, RunPlan, copies, render
 from ...observe.shell_scripts import Command
 from ...recovery import knob_edits, resume
 from ...store.tables import Attempt, Job
+from ..context import Context
+from ..pins.restart import PinnedFiles
 from . import restart_files
 from .move_journal import MoveJournal
 
 _MATCHES_FILE = "matches.json"  # in an attempt's folder
-_SCRIPTS_FILE = "scripts.json"  # in a job's
 _BINDS = ("APPTAINER_BIND", "SINGULARITY_BIND")
 _OF_THIS_MACHINE = re.compile(
     r"HOME|USER|LOGNAME|SHELL|HOSTNAME|DISPLAY|TMPDIR|TMUX.*|STY|SSH_.*|XDG_.*|DBUS_.*|SLURM_.*|KRB5CCNAME"
@@ -41,9 +43,7 @@ def marker(job: Job, number: int) -> str:
 
 
 def users_command(home: Home, job: Job) -> Command:
-    """With the scripts that it named when the job began."""
-    path = home.job(job.id) / _SCRIPTS_FILE
-    return Command(job.spec.command, json.loads(path.read_bytes()) if path.exists() else {})
+    return Command(job.spec.command, shells.scripts(home, job.id))
 
 
 def matches_before(folder: Path) -> dict[str, float]:
@@ -56,19 +56,19 @@ def command_of(home: Home, job: Job, attempt: Attempt) -> tuple[list[str], Argum
     return render(job.spec.command, attempt.plan, copies(home.attempt(job.id, attempt.number), attempt.plan))
 
 
-def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device]) -> dict[str, str]:
+def prepare(context: Context, job: Job, executor: Executor, devices: Sequence[Device]) -> dict[str, str]:
     """Arrange the checkpoints and fill the attempt's folder. Returns what was moved aside, and where to."""
-    attempt, spec = job.attempts[-1], job.spec
+    home, attempt, spec = context.home, job.attempts[-1], job.spec
     folder, plan = home.attempt(job.id, attempt.number), attempt.plan
     local.stand_down_if_outdated(folder)
     folder.mkdir(parents=True, exist_ok=True)
     journal = MoveJournal(home, job, executor)
     restart_files.arrange(home, job, executor, journal)
-    if not (scripts := home.job(job.id) / _SCRIPTS_FILE).exists():
-        write_private(scripts, json.dumps(executor.on_disk(command_files.scripts, spec.command, spec.cwd)).encode())
+    PinnedFiles(context, job, executor, job.past).take_snapshot_if_due()
+    pinned = PinnedFiles(context, job, executor, job.past)
     edited = copies(folder, plan)
     for each in (plan, *plan.other_runs):
-        documents = executor.on_disk(command_files.documents, list(edited[each.run]), spec.cwd)
+        documents = pinned.documents(edited[each.run])
         for name, copy in edited[each.run].items():
             if name not in documents:
                 raise UserError(f"{name} can no longer be read.")
@@ -83,7 +83,10 @@ def prepare(home: Home, job: Job, executor: Executor, devices: Sequence[Device])
     held = [*links.folders_of(job.checkpoints), *journal.backup_folders(attempt.number)]
     inodes = sorted({inode for found in executor.on_every_disk(links.inodes, held) for inode in found})
     settings = dataclasses.replace(_probe_settings(home, job, attempt), kept_folders=held, kept_inodes=inodes)
+    pins, served, contents = pinned.order(folder, runtime.site_folder(folder))
+    launch = dataclasses.replace(launch, served=served)
     runtime.prepare(folder, launch, settings, edits, may_rescue=spec.rescue and not (spec.alert_only or spec.trial))
+    runtime.add_pins(folder, pins, contents)
     return journal.set_aside(attempt.number)
 
 
@@ -96,6 +99,7 @@ def for_command(command: list[str], home: Home, job: Job, number: int, plan: Pla
     # Output goes to a pipe, where Python would hold it back, and lose it when a rank is killed.
     env = {"PYTHONUNBUFFERED": "1", **shell.env, **plan.env, "PYTHONPATH": path}
     env[layout.MARKER] = marker(job, number)
+    env.setdefault("PYTHONHASHSEED", str(zlib.crc32(job.key.encode())))  # the order of a set, as of class names
     if plan.gpus:
         env |= variables_for(plan.gpus, devices)
     for name in _BINDS * users_command(home, job).starts_apptainer:  # so that the probe is seen in there
@@ -109,7 +113,15 @@ def for_command(command: list[str], home: Home, job: Job, number: int, plan: Pla
 
 def _on_nodes(launch: Launch, spec: JobSpec, plan: Plan, shell: Shell) -> Launch:
     """What describes this machine stays here. Slurm passes on the shell's variables and limits by its own rules."""
-    ours = {"PYTHONUNBUFFERED", "PYTHONPATH", layout.MARKER, *_BINDS, *plan.env, *(() if spec.group else shell.given)}
+    ours = {
+        "PYTHONUNBUFFERED",
+        "PYTHONHASHSEED",
+        "PYTHONPATH",
+        layout.MARKER,
+        *_BINDS,
+        *plan.env,
+        *(() if spec.group else shell.given),
+    }
     env = {k: v for k, v in launch.env.items() if k in ours or (spec.hosts and not _OF_THIS_MACHINE.fullmatch(k))}
     env |= {layout.ONE_TASK_VARIABLE: "1"} if not (spec.hosts or spec.script) else {}
     limits = {name: pair for name, pair in launch.limits.items() if name == "RLIMIT_NOFILE"}
@@ -146,6 +158,7 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt) -> ProbeSettings:
         loop_variables=users_command(home, job).variables,
         runs={each.run or EVERY_RUN: _run_settings(each, plan) for each in (plan, *plan.other_runs)},
         resume=resume.order_for(plan, past),
+        graded_run=(plan.checkpoint and plan.checkpoint.run) or plan.run or "",
         finished=resume.finishes(plan, past),
     )
 

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 
 from ....exporters.protocol.devices import Device
 from ....exporters.protocol.journal import Exit
-from ....exporters.protocol.runs import Proof
 from ...diagnosis import stopped
 from ...executors.base import UnreachableError
 from ...model.attempt import Ending, Stop, StopReason
 from ...model.finding import Finding, FindingKind
 from ...store.database import find_job
 from ...text.language import Text
-from ...watch import findings, stops
+from ...watch import caveats, findings, stops
 from ..context import Context
 from ..timers import Throttle
 from . import stacks
 from .finding_reporter import FindingReporter
+from .grader import Grader
 from .move_journal import MoveJournal
 from .observer import Observer
 from .save_orders import SaveOrders, SaveRequests
@@ -54,6 +54,7 @@ class Monitor:
         self._polls, self._judgements, self._spying = Throttle(), Throttle(), Throttle()
         self._reads = Throttle()
         self.saves = SaveOrders(context, observer, reporter, requests)
+        self.grader = Grader(context, observer)
         self._standby, self._is_proven = Standby(context, observer, devices), False
 
     @property
@@ -110,16 +111,18 @@ class Monitor:
 
     def _judge(self) -> None:
         observer, seen = self.observer, self.observer.seen
+        self._grade()
         if self._judgements.allows(every=max(1, len(seen.ranks) / _RANKS_A_SECOND)):
             observer.note_devices(self._devices())
             self.reporter.check_training()
-            self.reporter.check_recovery()
+            if not self.grader.reasons_to_abort:
+                self.reporter.check_recovery()
             self.reporter.check_crash_cost()
             self.reporter.check_stall()
             is_quiet = (seen.ranks or seen.heartbeats) and observer.clock.quiet > _SPY_AFTER_SECONDS
             if is_quiet and self._spying.allows(every=_SPY_SECONDS):
                 self._context.timers.later(0, lambda: stacks.fill_in(observer))
-            if observer.proof == Proof.PROVEN and not self._is_proven:
+            if self.grader.is_verified and not self._is_proven:
                 self._is_proven = True
                 self._context.timers.later(0, self._release_backups)
         if not self.stop and (unavailable := self._standby.look()):
@@ -127,6 +130,18 @@ class Monitor:
         after_save = self.saves.look(is_stopping=bool(self.stop))
         if not self.stop and (reason := after_save or self._reason_to_stop()):
             self.order_stop(reason)
+
+    def _grade(self) -> None:
+        grader = self.grader
+        grader.look()
+        if self.stop or not grader.is_complete:
+            return
+        if grader.reasons_to_abort:
+            self.order_stop(Stop(StopReason.DIFFERS))
+            return
+        self.saves.let_go_on()
+        if finding := caveats.of_continuity(self.observer.continuity):
+            self.reporter.report(finding._replace(alerts=not self._attempt.plan.by_hand and self._attempt.number > 1))
 
     def _reason_to_stop(self) -> Stop | None:
         spec, seen, clock = self._attempt.spec, self.observer.seen, self.observer.clock

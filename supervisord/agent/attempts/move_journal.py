@@ -86,6 +86,23 @@ class MoveJournal:
         for batch in self._of(attempt, Purpose.UNTIL_PROVEN):
             self._disks[batch.disk](custody.play, [Move(MoveAction.DROP, move.target, "") for move in batch.moves])
 
+    def grown(self, attempt: int) -> list[str]:
+        """The files that it has appended to, of those that were backed up."""
+        batches = self._of(attempt, Purpose.BACKUP)
+        return [path for batch in batches for path in self._disks[batch.disk](backups.grown, batch.moves)]
+
+    def abort(self, attempt: int, made: list[str], since: float) -> dict[str, str]:
+        """Puts back what it has replaced, and sets aside the other files that it has `made`."""
+        backed_up = {
+            move.source for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN) for move in batch.moves
+        }
+        request = [path for path in made if path not in backed_up], since, self._job.spec.cwd, self._unused(attempt)
+        self.carry_out(Purpose.RESTORE, attempt, backups.setting_aside, request)
+        return self.settle(attempt, Purpose.UNTIL_PROVEN, Purpose.BACKUP)
+
+    def _unused(self, attempt: int) -> str:
+        return f"job-{self._job.id}-attempt-{attempt}-unused"
+
     def settle(self, attempt: int, *restored: Purpose) -> dict[str, str]:
         """Once it has ended. Returns the files that it replaced, with where their old content is kept.
 
@@ -97,7 +114,7 @@ class MoveJournal:
             call = self._disks[batch.disk]
             call(custody.play, call(backups.needless, batch.moves))
             if batch.purpose in restored:
-                request = batch.moves, self._job.spec.cwd, f"job-{self._job.id}-attempt-{attempt}-unused"
+                request = batch.moves, self._job.spec.cwd, self._unused(attempt)
                 self._play(Batch(Purpose.RESTORE, attempt, batch.disk, call(backups.restoring, request)))
             kept |= call(backups.remaining, batch.moves)
         return kept

@@ -16,6 +16,7 @@ from ...checkpoints import command_files
 from ...executors.base import UnreachableError
 from ...model.attempt import Outcome, PastAttempt, RankSummary
 from ...model.checkpoint import Checkpoint
+from ...model.continuity import Continuity
 from ...model.resumption import Outlook
 from ...observe import summary
 from ...observe.observation import Observation
@@ -23,6 +24,7 @@ from ...observe.stall_clock import StallClock
 from ...recovery import outlook
 from ...spool.nodes import Nodes
 from ...spool.reader import Spool
+from ..pins.recorder import Recorder
 from .running import RunningAttempt
 
 _log = logging.getLogger(__name__)
@@ -31,8 +33,9 @@ _log = logging.getLogger(__name__)
 class Observer:
     """Only the attempt's own thread reads. Its lock is never held over the disk, so asking it cannot stall."""
 
-    def __init__(self, attempt: RunningAttempt) -> None:
-        self.attempt = attempt
+    def __init__(self, attempt: RunningAttempt, recorder: Recorder) -> None:
+        self.attempt, self.recorder = attempt, recorder
+        self.continuity: Continuity | None = None  # as the grader last found it
         self.nodes = Nodes([Spool(path) for path in attempt.executor.spools(attempt.folder)])
         self.seen = Observation(attempt.command)
         self.clock = StallClock()
@@ -59,6 +62,8 @@ class Observer:
                 with self._lock:
                     self.seen.add_output(output.decode(errors="replace"), time.time())
         self._read_documents()
+        with contextlib.suppress(UnreachableError, OSError):  # the next read tries again
+            self.recorder.take(self.seen.inputs)
         if not self.attempt.executor.unreachable:  # the work that the others wait for may be where we cannot see
             busy = {rank for rank, device in self.device_of_rank.items() if device.values.get("utilization_ratio")}
             with self._lock:
@@ -116,7 +121,8 @@ class Observer:
     def outcome(self, now: float) -> Outcome:
         hosts = [] if self.attempt.spec.is_local else [spool.host for spool in self.nodes.spools]
         with self._lock:
-            return summary.outcome(self.seen, self.seconds(now), self._uuid_of_rank, hosts)
+            found = summary.outcome(self.seen, self.seconds(now), self._uuid_of_rank, hosts)
+        return dataclasses.replace(found, continuity=self.continuity)
 
     def as_past(self, now: float) -> PastAttempt:
         """As if it had ended."""

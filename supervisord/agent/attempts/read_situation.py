@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ....exporters.devices.selection import visible_count
 from ....exporters.protocol.checkpoints import FileKind
 from ....exporters.protocol.devices import Device
-from ...checkpoints import command_files, inspect
+from ...checkpoints import inspect
 from ...executors.base import Executor
 from ...model.attempt import PastAttempt
 from ...model.cause import Cause
@@ -17,6 +17,7 @@ from ...recovery import lineage, resume, rules
 from ...recovery.situation import Machine, Situation
 from ...store.tables import Job
 from ..context import Context
+from ..pins.restart import PinnedFiles
 from ..queue import inventory
 
 _NEWEST_CHECKED = 200
@@ -45,7 +46,8 @@ def situation(
         began = [each.started for past in attempts for each in past.outcome.runs if run and each.id == run.id]
         where = (words, spec.cwd, min(began, default=job.submitted), str(context.home.state), known)
         unseen = executor.on_disk(inspect.unknown_saves, *where)
-    documents = executor.on_disk(command_files.documents, words, spec.cwd)
+    pinned = PinnedFiles(context, job, executor, attempts)
+    documents = pinned.documents(words)
     found = Situation(
         spec,
         attempts,
@@ -56,6 +58,7 @@ def situation(
             words, documents, shell.env, last.outcome.options, last.plan.for_run(run.id) if run else last.plan
         ),
         Machine(_free_port(), spec.gpus or visible_count(devices, shell.env), idle, (soft, hard)),
+        unservable=pinned.why_not(),
     )
     wanted = resume.choose(found) or next(reversed(sound), None)
     lacking = executor.hosts_without(wanted) if wanted else []

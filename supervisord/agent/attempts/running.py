@@ -23,7 +23,7 @@ class RunningAttempt:
     plan: Plan
     command: Command
     committed: float
-    previous: Outcome | None  # of the attempt before it
+    previous: Outcome | None  # of the attempt that it is a restart after
     folder: Path
     executor: Executor
 
@@ -38,7 +38,7 @@ class RunningAttempt:
             row.plan,
             launch.users_command(home, job),
             row.started or time.time(),
-            job.attempts[-2].outcome if row.number > 1 else None,
+            before.outcome if (before := job.before(row)) else None,
             home.attempt(job.id, row.number),
             executor,
         )

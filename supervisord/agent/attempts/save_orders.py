@@ -66,6 +66,10 @@ class SaveOrders:
             saving.write_order(self._site, order)
             self._order = order
 
+    def let_go_on(self) -> None:
+        """The ranks wait for their grade after a restart's first steps."""
+        self._write(is_graded=True)
+
     def request(self, then: Stop | None = None, insists: bool = False, is_asked: bool = True) -> SaveRequest:
         self._count += 1
         request = SaveRequest(self._attempt.number, self._count, then, insists, is_asked)

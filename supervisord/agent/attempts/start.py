@@ -54,7 +54,7 @@ def commit(context: Context, job: Job, executor: Executor, devices: Sequence[Dev
     try:
         if executor.spec.hosts:
             executor.check()
-        moved = launch.prepare(context.home, job, executor, devices)
+        moved = launch.prepare(context, job, executor, devices)
         if standby.is_possible(job.spec, context.config):
             local.ask_for_recipes(context.home.attempt(job.id, job.attempts[-1].number))
     except UnreachableError:

@@ -27,6 +27,7 @@ from ...text.language import Text
 from ...text.sentences import waiting as say
 from ..context import Context
 from ..notify.outbox import Outbox
+from ..pins.recorder import Recorder
 from ..queue import admission, new_jobs
 from ..timers import Turns
 from . import attempt_end, start
@@ -171,7 +172,7 @@ class Supervisor:
 
     def _monitor(self, job: Job, executor: Executor) -> None:
         context, row = self._context, job.attempts[-1]
-        observer = Observer(attempt := RunningAttempt.of(context.home, job, executor))
+        observer = Observer(attempt := RunningAttempt.of(context.home, job, executor), Recorder(context, job, executor))
         if not (row.stop and row.stop.error is not None):
             executor.start(attempt.folder, attempt.plan)
         reporter = FindingReporter(context, self._outbox, observer, row.recovered)
@@ -206,11 +207,12 @@ class Supervisor:
         monitor.saves.end()
         job = context.database.load(attempt.job_id)
         end = attempt_end.decide(
-            context, job, observer, monitor.stop or monitor.saves.granted_stop, ending, self.devices()
+            context, job, observer, monitor.grader, monitor.stop or monitor.saves.granted_stop, ending, self.devices()
         )
         if end.event != Event.RESTART:
             local.stand_down(context.home.attempt(job.id, attempt.number + 1))
-        monitor.reporter.check_training()
+        if not end.past.outcome.facts.is_aborted:
+            monitor.reporter.check_training()
         for finding in end.findings:
             monitor.reporter.report(finding)
         with context.database.transaction() as session:

@@ -12,7 +12,6 @@ from ...model.attempt import Ending, Stop, StopReason
 from ...model.cause import Cause
 from ...model.verdict import Diagnosis, Source
 from ...observe.observation import Observation
-from ...recovery import resume_method
 from ...watch import stops
 from .observer import Observer
 
@@ -38,9 +37,6 @@ def reach(observer: Observer, stop: Stop | None, ending: Ending, extra: Sequence
     else:
         found = _of_logs(observer, stop, ending, extra)
         found = stopped.after_signal(found, observer.seen) if has_left else found
-    method, checkpoint = attempt.plan.method, attempt.plan.checkpoint
-    if found and method and checkpoint and failed_resume.is_wrong_guess(found, method, observer.proof):
-        found = failed_resume.of_wrong_guess(found, resume_method.in_words(method.name), checkpoint.path)
     if not found or attempt.spec.is_local:
         return found
     return dataclasses.replace(found, host=_host(found, observer, ending))

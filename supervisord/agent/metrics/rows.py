@@ -63,7 +63,7 @@ class MetricRows:
         if not job.attempts:
             return
         restarts = collections.defaultdict(list)
-        for attempt in job.attempts[:-1]:
+        for attempt in (attempt for attempt in job.attempts[:-1] if not attempt.is_aborted):
             outcome = attempt.outcome
             restarts[str(outcome.category) if outcome and outcome.is_failure else "manual"].append(attempt.ended)
         for category, times in restarts.items():

@@ -13,7 +13,8 @@ from ....exporters.protocol.records import Adjustment
 from ...diagnosis.catalog import categories
 from ...home import shells
 from ...model.attempt import Outcome
-from ...model.cause import Cause
+from ...model.cause import Cause, Confidence
+from ...model.continuity import Grade
 from ...model.decision import Decision
 from ...model.finding import Finding
 from ...model.rule import Action
@@ -23,6 +24,7 @@ from ...text.formats import printable, with_job_id
 from ...text.language import Text, join
 from ...text.masking import mask
 from ...text.sentences import alerts as say
+from ...watch.continuity import comparison
 from ..context import Context
 
 
@@ -37,10 +39,10 @@ def of_ending(
 ) -> None:
     attempt = job.attempts[-1]
     if diagnosis.category == Cause.SUCCESS:
-        previous = job.attempts[-2].outcome if attempt.number > 1 else None
+        previous = before.outcome if (before := job.before(attempt)) else None
         if previous and previous.is_failure and not attempt.recovered:
             of_recovery(context, session, job, previous, outcome)
-        took, restarts = time.time() - (job.attempts[0].started or job.submitted), attempt.number - 1
+        took, restarts = time.time() - (job.attempts[0].started or job.submitted), job.restarts
         how = say.AFTER_RESTARTS(restarts=restarts) if restarts else Text()
         what = say.FINISHED(took=took, how=how)
         _send(
@@ -80,7 +82,28 @@ def of_recovery(context: Context, session: Session, job: Job, previous: Outcome,
     if Adjustment.LR_SCALE in outcome.applied and outcome.learning_rate:
         rate = say.WITH_RATE(learning_rate=outcome.learning_rate)
     what = say.RECOVERED(category=category, number=attempt.number, step=step, rate=rate)
-    _send(context, session, job, "recovered", what, outcome)
+    how = [comparison.summary(outcome.continuity)] if outcome.continuity else []
+    is_another = outcome.continuity and outcome.continuity.grade == Grade.DIFFERS
+    _send(
+        context,
+        session,
+        job,
+        "recovered",
+        join([what, *how]) if is_another else what,
+        outcome,
+        more=[] if is_another else how,
+    )
+
+
+def of_no_way_left(context: Context, session: Session, job: Job, decision: Decision, outcome: Outcome) -> None:
+    """Every way to restart has failed. The cause is still that of the attempt before them."""
+    before = job.before(job.attempts[-1])
+    if not (before and before.outcome and before.outcome.category and before.diagnosis and before.outcome.is_failure):
+        _send(context, session, job, "gave_up", decision.reason, outcome)
+        return
+    summary = Text.from_languages({language: said["summary"] for language, said in before.diagnosis.items()})
+    cause = Diagnosis(before.outcome.category, Confidence.HIGH, summary, before.outcome.rank, host=before.outcome.host)
+    of_ending(context, session, job, cause, decision, before.outcome, ())
 
 
 def of_no_start(context: Context, session: Session, job: Job, why: Text) -> None:

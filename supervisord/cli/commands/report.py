@@ -20,7 +20,7 @@ from ...text.formats import duration, printable
 from ...text.language import Text, join, locale_language
 from ...text.masking import mask
 from ..client import Client
-from ..views import chart, job_text
+from ..views import chart, job_text, source_text
 
 if TYPE_CHECKING:
     from ...api import schemas
@@ -106,6 +106,7 @@ def _page(client: Client, job: schemas.Job) -> str:
         runs=job_text.run_rows(job, _MOST_ROWS) if job_text.has_several_runs(job) else [],
         spent=spent,
         events=[(job_text.local(e.time), e._replace(lines=[*map(printable, e.lines)])) for e in job_text.timeline(job)],
+        sources=source_text.in_full(job),
         logs=_log_ends(client, job),
     )
 

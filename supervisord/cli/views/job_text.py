@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...model.cause import Cause
+from ...model.continuity import Grade
 from ...model.finding import FindingKind
 from ...model.lifecycle import JobState
 from ...text.formats import duration, printable, size
 from ...text.language import locale_language
+from . import source_text
 from .terminal import diagnosis_lines, paint, table
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ _SHOWN, _RUNS_SHOWN = 8, 30
 _BUT = {
     FindingKind.RUN_RUINED: ", but with a ruined run",
     FindingKind.RUN_FAILED: ", but with a run that was cut short",
+    FindingKind.EXPERIMENT_CHANGED: ", but not as the experiment that it began as",
 }
 STATE_COLOURS: dict[str, str] = {
     JobState.RUNNING: "blue",
@@ -70,7 +73,7 @@ class TimelineEntry(NamedTuple):
 
 def timeline(job: schemas.Job) -> list[TimelineEntry]:
     events = [TimelineEntry(job["submitted"], None, f"Submitted in {job['cwd']}")]
-    for attempt in job["attempts"]:
+    for before, attempt in zip([None, *job["attempts"]], job["attempts"], strict=False):
         number, diagnosis = attempt["number"], attempt["diagnosis"]
         where = (
             f" on {', '.join(attempt['hosts'][:4])}" + ", ..." * (len(attempt["hosts"]) > 4) if attempt["hosts"] else ""
@@ -81,7 +84,11 @@ def timeline(job: schemas.Job) -> list[TimelineEntry]:
                 attempt["started"],
                 "blue",
                 f"Attempt {number} started{where}",
-                _settings(attempt, has_several_runs(job)),
+                [
+                    *_settings(attempt, has_several_runs(job)),
+                    *source_text.lines(attempt, before),
+                    *_continuity(attempt),
+                ],
             )
         )
         for finding in (finding for finding in job["findings"] if finding["attempt"] == number):
@@ -89,7 +96,8 @@ def timeline(job: schemas.Job) -> list[TimelineEntry]:
             events.append(TimelineEntry(when, "yellow", f"Note ({finding['kind']})", [finding["summary"]]))
         if attempt["ended"] and attempt["decision"]:
             is_success = diagnosis is not None and diagnosis["category"] == Cause.SUCCESS
-            head = f"Attempt {number} ended after {lasted(attempt['started'], attempt['ended'])}"
+            verb = "was aborted" if attempt["is_aborted"] else "ended"
+            head = f"Attempt {number} {verb} after {lasted(attempt['started'], attempt['ended'])}"
             head += "" if attempt["last_step"] is None else f", at step {attempt['last_step']}"
             head += "" if attempt["exit_code"] is None else f", exit status {attempt['exit_code']}"
             lines = diagnosis_lines(diagnosis, locale_language()) if diagnosis and not is_success else []
@@ -120,7 +128,7 @@ def of_job(job: schemas.Job) -> list[str]:
         story += [f"          {printable(line)}" for line in event.lines]
         day = date
     lines = []
-    if any(attempt["decision"] and attempt["decision"]["changes"] for attempt in job["attempts"]):
+    if any(attempt["decision"] and attempt["decision"]["changes"] for attempt in _taken_up(job)):
         lines += ["", "These settings from the start, without trainmedic:", f"  $ {job['without_trainmedic']}"]
     if job["ranks"]:
         keys = ("rank", "host", "pid", "step", "loss", "grad_norm", "learning_rate")
@@ -146,6 +154,13 @@ def of_job(job: schemas.Job) -> list[str]:
     return story + [printable(line) for line in lines]
 
 
+def _taken_up(job: schemas.Job) -> list[schemas.Attempt]:
+    """The attempts whose decision a later one has carried out, or will."""
+    attempts = job["attempts"]
+    last = max((each["number"] for each in attempts if not each["is_aborted"]), default=0)
+    return attempts[: last - 1] if job["ended"] else attempts
+
+
 def has_several_runs(job: schemas.Job) -> bool:
     return any(run["number"] > 1 for run in job["runs"])
 
@@ -163,6 +178,14 @@ def _whereabouts(checkpoint: schemas.Checkpoint) -> str:
     if checkpoint["set_aside"]:
         return f"moved to {checkpoint['set_aside']}"
     return str(checkpoint["path"]) + " (gone or replaced)" * (checkpoint["available"] is False)
+
+
+def _continuity(attempt: schemas.Attempt) -> list[str]:
+    found = attempt["continuity"]
+    if not found or (found["grade"] == Grade.UNKNOWN and not (found["differences"] or attempt["last_step"])):
+        return []
+    whose = f" with job {found['job']}" if found["job"] else ""
+    return [f"Continuity{whose}: {found['grade']}", *(f"  {each}" for each in found["differences"])]
 
 
 def _settings(attempt: schemas.Attempt, several: bool) -> list[str]:

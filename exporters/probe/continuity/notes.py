@@ -1,0 +1,170 @@
+"""Taking a note of each of the first steps after a start and after a save. It waits for no device."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import os
+import time
+from typing import Any
+
+from ...protocol import layout, saving
+from ...protocol.notes import STEPS, Feed, Order
+from ...protocol.records import StateNoted, Step
+from .. import startup
+from ..channel import channel, settings
+from ..patching import Part
+from ..process import identity
+from ..runs.tracker import runs
+from ..tensors import capture
+from ..tensors.optimizers import parameters_of
+from ..tensors.readback import Numbers, Readback
+from ..training.data_position import data_position
+from ..training.manual_updates import manual_updates
+from ..training.steps import steps
+from . import data, model_inputs, state
+
+_MOST_STARTS = 200  # a script may build an optimizer for every step
+_MOST_BATCHES = 1024  # of one update
+_VERDICT_SECONDS = 10.0
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.part = Part("continuity")
+        self._graded_steps = 0  # of the run that the restart is for
+        self._inputs = model_inputs.ModelInputs(self._on_batch)
+        self._readback = Readback()
+        self._left = STEPS
+        self._notes_all = self._wants_state = self._is_pending = False
+        self._starts = 0
+        self._note = StateNoted()
+        self._values: list[tuple[str, Any]] = []
+
+    def install(self, torch: Any) -> None:
+        run = self.part.run
+        state.install(self.part, torch)
+        self._inputs.install(torch)
+        self._open()
+        steps.on_loss.append(lambda _: run(self._on_loss) if self._left else None)
+        steps.after_backward.append(lambda: run(self._arm) if self._left else None)
+        steps.before_round.append(lambda: run(self._before_round) if self._left else None)
+        steps.after_step.append(lambda: run(self._after_step) if self._left or self._is_pending else None)
+        os.register_at_fork(after_in_child=self._inputs.disarm)
+
+    def begin(self) -> None:
+        """Under `trainmedic check`, only the rank that saves could tell which steps will be compared."""
+        self._notes_all = layout.TRIAL_VARIABLE in os.environ
+
+    def on_new_optimizer(self) -> None:
+        self._starts += 1
+        if self._starts <= _MOST_STARTS:
+            self._open()
+            self.part.run(self._arm)
+
+    def _open(self) -> None:
+        self._left, self._wants_state = STEPS, True
+        steps.measure_in_full(True)
+
+    def _arm(self) -> None:
+        if not (manual_updates.part.on or capture.graph):
+            self._inputs.arm()
+
+    def after_save(self, step: int) -> None:
+        self.part.run(self._after_save, step)
+
+    def _after_save(self, step: int) -> None:
+        """A rescue runs on a thread of its own."""
+        optimizers, run, current, readback = _optimizers(), steps.run, data_position.training, Readback()
+        note = StateNoted(step, run=run.id if run else None, is_save=True, schedulers=state.schedulers(optimizers))
+        note.feed = None if current and current.is_over else data.of_pass(current, data_position.passes)
+        self._submit(readback, note, state.samples(optimizers), None)
+        readback.drain()
+        if _thread.get_ident() == steps.thread:
+            self._open()
+            self._arm()
+
+    def _on_batch(self, tensors: list[Any]) -> None:
+        note, first = self._note, tensors[0]
+        note.rows, note.values, note.batches = note.rows + len(first), note.values + first.numel(), note.batches + 1
+        if note.batches <= _MOST_BATCHES:
+            self._values += [("data", model_inputs.sums(tensor)) for tensor in tensors]
+        if not note.feed and first._base is not None and first._base.numel() >= STEPS * first.numel():
+            note.feed = Feed(Order.FIXED)  # a slice of a tensor that holds the data set
+
+    def _on_loss(self) -> None:
+        self._inputs.disarm()  # activation checkpointing calls modules in the backward pass
+        if not self._note.random:
+            parameters = (each for optimizer in _optimizers()[:1] for each in parameters_of(optimizer)[:1])
+            self._note.random = state.generators(next((each.device for each in parameters), None))
+            current = data_position.training
+            is_fed = current is not None and current is data_position.newest
+            self._note.feed = (data.of_pass(current, data_position.passes) if is_fed else None) or self._note.feed
+
+    def _before_round(self) -> None:
+        self._note.schedulers = state.schedulers(optimizers := _optimizers())
+        if self._wants_state or self._notes_all:
+            self._wants_state = False
+            self._values += state.samples(optimizers)
+
+    def _after_step(self) -> None:
+        if not self._left:
+            self._readback.poll()
+            return
+        note, values, self._note, self._values = self._note, self._values, StateNoted(), []
+        note.step, note.run = steps.step, steps.run.id if steps.run else None
+        self._is_pending = True
+        self._submit(self._readback, note, values, steps.submitted)
+        self._left -= not self._notes_all
+        if self._left:
+            self._arm()
+        else:
+            self._inputs.disarm()
+            steps.measure_in_full(False)
+        if note.run == settings.graded_run:
+            self._graded_steps += 1
+            if self._graded_steps == STEPS and not self._notes_all:
+                self._await_verdict()
+
+    def _submit(self, readback: Readback, note: StateNoted, values: list[tuple[str, Any]], record: Step | None) -> None:
+        note.world_size, note.lr_scale = identity.world_size(), steps.run.lr_scale if steps.run else 1.0
+        on_cpu = [(name, value) for name, tensor in values if tensor.device.type == "cpu" for value in tensor.tolist()]
+        elsewhere = [(name, tensor) for name, tensor in values if tensor.device.type != "cpu"]
+        if record and not elsewhere and steps.readback.is_pending:  # no input was seen, and the loss has yet to arrive
+            readback = steps.readback
+        readback.submit([*on_cpu, *elsewhere], functools.partial(self._send, note, record))
+
+    def _send(self, note: StateNoted, record: Step | None, numbers: Numbers) -> None:
+        self._is_pending = self._readback.is_pending
+        note.weights, note.optimizer = state.digest(numbers.get("weights")), state.digest(numbers.get("optimizer"))
+        if sums := numbers.get("data"):
+            note.data, note.data_size = sum(sums[::2]), sum(sums[1::2])
+        if record:
+            steps.flush()  # its numbers were sent off the device before these
+            note.loss, note.lr, note.skipped = record.loss, record.lr, record.skipped
+            note.grad_norm = record.grad_shard if record.grad_norm is None else record.grad_norm
+        channel.send(note)
+
+    def flush(self) -> None:
+        steps.part.run(steps.flush_at_exit)
+        self.part.run(self._readback.drain)
+
+    def at_exit(self, has_failed: bool) -> None:
+        """A job that runs out of memory in its first step has at least shown the size of its batch."""
+        self.flush()
+        if has_failed and self._note.batches and not steps.has_stepped:
+            channel.send(StateNoted(rows=self._note.rows, values=self._note.values, batches=self._note.batches))
+
+    def _await_verdict(self) -> None:
+        """Once in a restart, so that one which is aborted has done as little as it can. No agent may be there."""
+        self.flush()
+        deadline = time.monotonic() + _VERDICT_SECONDS
+        while time.monotonic() < deadline and (order := saving.read_order(startup.folder)) and not order.is_graded:
+            time.sleep(0.005)
+
+
+def _optimizers() -> list[Any]:
+    return runs.optimizers() or list(filter(None, [manual_updates.optimizer]))
+
+
+notes = Notes()

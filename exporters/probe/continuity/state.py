@@ -1,0 +1,66 @@
+"""A few values of what a step begins from: weights, the optimizer's state, schedulers and random generators."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+import zlib
+from typing import Any, Sequence
+
+from ...protocol.notes import Scheduler
+from ..patching import FAILED, Call, Part
+from ..saving import random_state
+from ..tensors import capture, fingerprints
+from ..tensors.optimizers import parameters_of
+
+_MOST_SCHEDULERS = 8
+_schedulers: list[weakref.ref[Any]] = []
+
+
+def install(part: Part, torch: Any) -> None:
+    module = torch.optim.lr_scheduler
+    for kind in (getattr(module, "LRScheduler", module._LRScheduler), module.ReduceLROnPlateau):
+        part.wrap(kind, "__init__", after=_after_scheduler)
+
+
+def _after_scheduler(call: Call, result: Any) -> None:
+    if result is not FAILED:
+        _schedulers[:] = [*(each for each in _schedulers[-63:] if each() is not None), weakref.ref(call.args[0])]
+
+
+def schedulers(optimizers: Sequence[Any]) -> list[Scheduler]:
+    alive = [each for reference in _schedulers if (each := reference()) is not None]
+    own = [each for each in alive if any(getattr(each, "optimizer", None) is optimizer for optimizer in optimizers)]
+    return [
+        Scheduler(type(each).__name__, float(each.last_epoch), period if type(period) is int else 0)
+        for each in own[:_MOST_SCHEDULERS]
+        if isinstance(getattr(each, "last_epoch", None), (int, float))
+        for period in [getattr(each, "step_size", 0)]
+    ]
+
+
+def samples(optimizers: Sequence[Any]) -> list[tuple[str, Any]]:
+    """Named for a `Readback`, and still on their devices."""
+    torch = sys.modules["torch"]
+    found = [("weights", tensor) for tensor in fingerprints.trained(optimizers)]
+    for optimizer in optimizers:
+        parameters = parameters_of(optimizer)
+        for state in (optimizer.state.get(parameter, {}) for parameter in parameters[:1] + parameters[-1:]):
+            found += [("optimizer", state[name]) for name in sorted(state, key=str) if torch.is_tensor(state[name])]
+    taken = ((name, fingerprints.sample(tensor)) for name, tensor in found)
+    return [(name, values.float()) for name, values in taken if values is not None]
+
+
+def digest(values: Sequence[float] | None) -> int | None:
+    """Values from several devices come back in any order."""
+    return zlib.crc32(repr(sorted(map(repr, values))).encode()) if values else None
+
+
+def generators(device: Any = None) -> dict[str, int]:
+    state = random_state.take(None if capture.graph else device)
+    found = {"torch": zlib.crc32(state.torch), "random": hash(state.python[1])}
+    if state.numpy and isinstance(state.numpy, tuple):
+        found["numpy"] = zlib.crc32(state.numpy[1].tobytes(), state.numpy[2])
+    if state.device:
+        found[f"torch.{state.device[0]}"] = zlib.crc32(state.device[2])
+    return found

@@ -1,0 +1,1 @@
+"""Giving each attempt the files and the seeds that the run first had."""

@@ -1,0 +1,88 @@
+"""Telling the agent what a program has read, what it was seeded with, and which libraries it has imported."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+import sys
+
+from ...protocol.pins import Seeds
+from ...protocol.records import FileChanged, FileRead, LibrariesSeen, SeedsSeen
+from .. import startup
+from ..channel import channel
+from ..patching import Part
+from ..process import identity, options, program
+from . import reads, seeds
+
+# Compiled code reads these, where Python does not see it.
+_NATIVE = (".h5", ".hdf5", ".parquet", ".arrow", ".feather", ".mdb", ".safetensors", ".tfrecord", ".model", ".so")
+_MOST_LIBRARIES = 300
+_part = Part("pinned files")
+
+
+def install() -> None:
+    """Once torch has been imported. A spawned process may be a DataLoader's worker, and speaks only if it trains."""
+    if "--multiprocessing-fork" not in startup.arguments:
+        _part.run(_begin)
+
+
+def _begin() -> None:
+    reads.report_to(lambda *args: _part.run(_of_file, *args))
+    _of_seeds({})
+    for stream in (1, 2):
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG(os.fstat(stream).st_mode) and fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_APPEND:
+                _of_file(os.readlink(f"/proc/self/fd/{stream}"), None, True)
+
+
+def _of_file(path: str, status: os.stat_result | None, is_appended: bool, is_native: bool = False) -> None:
+    if status is None:
+        channel.send(FileChanged(program.own_id(), path, is_appended))
+    elif not (channel.rank or identity.claimed_rank()):  # rank 0 speaks for all
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        channel.send(FileRead(program.own_id(), path, stamp, path in reads.served, reads.is_training, is_native))
+
+
+def _of_seeds(states: dict[str, int]) -> None:
+    if not seeds.is_inherited:
+        script = os.path.basename(options.target()[0])
+        channel.send(SeedsSeen(program.own_id(), script, seeds.rank(), Seeds(seeds.entropy, seeds.calls, states)))
+
+
+def before_first_step(states: dict[str, int], is_resumed: bool) -> None:
+    _part.run(_before_first_step, states, is_resumed)
+
+
+def _before_first_step(states: dict[str, int], is_resumed: bool) -> None:
+    reads.report_to(lambda *args: _part.run(_of_file, *args))
+    _of_seeds(states)
+    seeds.before_first_step(states, is_resumed)
+    if not channel.rank:
+        for path in _read_natively():
+            with contextlib.suppress(OSError):
+                _of_file(path, os.stat(path), False, is_native=True)
+        channel.send(LibrariesSeen(_libraries()))
+    reads.is_training = True
+
+
+def _read_natively() -> set[str]:
+    named = [os.path.abspath(word.rpartition("=")[2]) for word in sys.argv[1:]]
+    opened = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        mapped = {line.split(None, 5)[-1].rstrip("\n") for line in maps}
+    found = (path for path in (*named, *opened, *mapped) if path.endswith(_NATIVE) and reads.is_own(path))
+    return {path for path in found if not path.endswith(".so") or path.startswith(startup.cwd + "/")}
+
+
+def _libraries() -> dict[str, str]:
+    """By the name that each is imported under. A lazy module would import more if it were asked."""
+    found = {"python": sys.version.split()[0]}
+    for name, module in sorted(sys.modules.copy().items()):
+        if "." not in name and name[0] != "_" and isinstance(module, type(sys)):
+            scope = object.__getattribute__(module, "__dict__")
+            version = scope.get("__version__") or scope.get("_objects", {}).get("__version__")
+            if isinstance(version, str) and "-packages/" in str(scope.get("__file__")):
+                found[name] = str(version)[:40]
+    return dict(list(found.items())[:_MOST_LIBRARIES])

@@ -1,0 +1,36 @@
+"""A way to restart that has failed is ours, and not the job's. Its attempt is aborted, and gets no cause of its own."""
+
+from ....exporters.protocol.runs import program_of
+from ...diagnosis import failed_resume
+from ...model.attempt import Stop, StopReason
+from ...model.verdict import Diagnosis, Facts
+from ...recovery import resume_method
+from ...text.language import Text
+from ...text.sentences import continuity as say
+from ...watch.continuity import comparison
+from .grader import Grader
+from .observer import Observer
+
+
+def reason(observer: Observer, grader: Grader, found: Diagnosis | None, stop: Stop | None) -> tuple[Text, Facts] | None:
+    """Why the attempt is aborted, and what the next way needs to know."""
+    plan = observer.attempt.plan
+    if stop and stop.is_requested:
+        return None
+    if found and plan.method and plan.checkpoint and failed_resume.is_wrong_guess(found, plan.method, observer.proof):
+        how = resume_method.in_words(plan.method.name)
+        return failed_resume.of_wrong_guess(found, how, plan.checkpoint.path), Facts(is_aborted=True)
+    if not (reasons := grader.reasons_to_abort) and not (stop and stop.reason == StopReason.DIFFERS):
+        return None
+    facts = Facts(
+        is_aborted=True, differs=[each.aspect for each in reasons], divides_its_batch=grader.divides_its_batch
+    )
+    return say.ABORTED(what=comparison.in_words(reasons)), facts
+
+
+def files_made(observer: Observer) -> list[str]:
+    """By the run that the attempt was for. What the command's other runs have made is sound."""
+    plan, seen = observer.attempt.plan, observer.seen
+    created = [path for path, program in seen.inputs.created.items() if program == program_of(plan.run or program)]
+    own = (each for each in observer.checkpoints() if each.is_own and plan.run in (None, each.run or plan.run))
+    return list(dict.fromkeys([*(file.path for each in own for file in each.files), *created]))

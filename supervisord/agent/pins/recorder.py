@@ -1,0 +1,161 @@
+"""Copying the files that a running attempt's programs read, as soon as the probe names them."""
+
+import os
+import time
+from pathlib import Path
+
+from ....exporters.protocol.pins import LARGEST_COPY
+from ....exporters.protocol.records import FileChanged, FileRead, FileWritten, SeedsSeen
+from ...checkpoints import sources
+from ...executors.base import Executor
+from ...home.paths import write_private
+from ...model.pins import Input, Version
+from ...observe.files import FileLog
+from ...recovery import pinning
+from ...store.tables import Job
+from ..context import Context
+from . import stored
+
+_MOST_COPIED, _MOST_HASHED = 128 << 20, 1 << 30  # of one job
+_MOST_PROGRAMS, _MOST_WRITTEN = 200, 2000
+_TOGETHER_NS, _MOST_TOGETHER = 60 * 10**9, 16
+
+
+class Recorder:
+    """A new agent reads the records again, and comes to the same."""
+
+    def __init__(self, context: Context, job: Job, executor: Executor) -> None:
+        self._copies, self._spec, self._on_disk = context.copies, job.spec, executor.on_disk
+        self._number, self._began = job.attempts[-1].number, job.attempts[-1].started or time.time()
+        self._stored = stored.StoredPins(context.home.job(job.id))
+        self.inputs = self._stored.inputs()
+        self.changed: dict[tuple[str, str], bool] = {}  # by program and path: whether it showed only during training
+        self._snapshot: dict[str, Version] | None = None
+        self._entropy: list[SeedsSeen] = []  # of programs that have yet to train
+        self._is_stale = False
+
+    def take(self, log: FileLog) -> None:
+        if not log.untaken:
+            return
+        with self._copies.in_use():
+            records, reads = list(log.untaken), []
+            for record in records:
+                if isinstance(record, FileRead):
+                    reads += [record] * (not self._spec.live_files)
+                elif isinstance(record, SeedsSeen):
+                    self._add_seeds(record)
+                else:
+                    self._add_write(record)
+            self._add_reads(reads, log)
+            del log.untaken[: len(records)]
+            if self._is_stale:
+                self.store()
+
+    def store(self) -> None:
+        self._stored.store_inputs(self.inputs)
+        self._is_stale = False
+
+    def copy_out(self, paths: list[str], folder: Path) -> None:
+        """The versions that the programs first read, for the user."""
+        known = {path: each for own in self.inputs.read.values() for path, each in own.items()}
+        for path in paths:
+            if (content := self._copies.get(known[path].version.digest)) is not None:
+                folder.mkdir(mode=0o700, exist_ok=True)
+                write_private(folder / os.path.basename(path), content)
+
+    def served(self, log: FileLog, is_prepared: bool) -> list[str]:
+        prepared = {path for own in self.inputs.read.values() for path, each in own.items() if each.is_prepared}
+        return [path for _, path in list(log.served) if (path in prepared) == is_prepared]
+
+    def keep_seeds_of(self, trained: set[str]) -> None:
+        """A program that failed before it trained may have drawn a port that is taken, and gets new ones."""
+        for record in (record for record in self._entropy if record.program in trained):
+            self._add_seeds(record, has_trained=True)
+
+    def _add_seeds(self, record: SeedsSeen, has_trained: bool = False) -> None:
+        self.inputs.scripts += [record.script] * (record.script not in self.inputs.scripts)
+        if not (record.seeds.states or has_trained):
+            self._entropy = [*self._entropy[-_MOST_PROGRAMS:], record]
+        elif len(self.inputs.seeds) < _MOST_PROGRAMS:
+            self.inputs.seeds.setdefault(record.program, {}).setdefault(record.slot, record.seeds)
+
+    def _add_write(self, record: FileChanged | FileWritten) -> None:
+        is_appended = isinstance(record, FileChanged) and record.is_appended
+        for kind in (self.inputs.written, *[self.inputs.appended] * is_appended):
+            paths = kind.setdefault(record.program, []) if len(kind) < _MOST_PROGRAMS else kind.get(record.program, [])
+            if len(paths) < _MOST_WRITTEN and record.path not in paths:
+                paths.append(record.path)
+
+    def _add_reads(self, reads: list[FileRead], log: FileLog) -> None:
+        new: dict[tuple[str, str], FileRead] = {}
+        for read in reads:
+            known = self.inputs.read.get(read.program, {}).get(read.path)
+            if (known and read.is_served) or read.path in self.inputs.written.get(read.program, ()):
+                continue
+            if not known:
+                new.setdefault((read.program, read.path), read)
+            elif read.status[:2] == known.version.stamp[:2] or (read.program, read.path) in log.served:
+                continue
+            elif known.attempt == self._number:
+                known.is_reread = not pinning.is_code(read.path)
+            elif not (known.is_reread and read.is_training) and self._differs(read, known):
+                self.changed.setdefault((read.program, read.path), read.is_training)
+        if new and len(self.inputs.read) < _MOST_PROGRAMS:
+            self._copy([*new.values(), *self._made_with(list(new.values()))])
+
+    def _differs(self, read: FileRead, known: Input) -> bool:
+        stamp, digest = self._on_disk(sources.digests, [read.path]).get(read.path, (None, ""))
+        is_same_size = read.status[0] == known.version.stamp[0]
+        # Of a file that has changed once more, only the size is known.
+        return not is_same_size or (stamp == read.status and known.version.digest not in ("", digest))
+
+    def _is_prepared(self, read: FileRead) -> bool:
+        return read.status[2] / 1e9 > self._began and not pinning.is_code(read.path)
+
+    def _made_with(self, reads: list[FileRead]) -> list[FileRead]:
+        """A wrapper that makes train.txt makes test.txt too, which only a later program reads."""
+        found = []
+        for read in [read for read in reads if self._is_prepared(read) and not read.is_training][:_MOST_TOGETHER]:
+            for path, stamp in self._on_disk(sources.siblings, read.path, _MOST_TOGETHER).items():
+                sibling = FileRead(read.program, path, stamp)
+                is_made_before = stamp[2] / 1e9 < read.time and abs(stamp[2] - read.status[2]) < _TOGETHER_NS
+                found += [sibling] * (self._is_prepared(sibling) and is_made_before and stamp[0] > 0)
+        return found
+
+    def _copy(self, reads: list[FileRead]) -> None:
+        if self._snapshot is None:
+            self._snapshot = stored.files_of(self._stored.snapshot(self._number), self._copies)
+        inputs, versions = self.inputs, dict(self._snapshot)
+        for read in (read for read in reads if read.is_served and read.path in versions):
+            inputs.read.setdefault(read.program, {})[read.path] = Input(versions[read.path], self._number, True)
+        reads = [read for read in reads if not read.is_served]
+        versions |= {path: each.version for own in inputs.read.values() for path, each in own.items() if each.is_copied}
+        to_copy, to_hash = set[str](), set[str]()
+        for read in reads:
+            size, known = read.status[0], versions.get(read.path)
+            if (known and known.stamp == read.status) or pinning.is_live(read.path) or read.path in to_copy | to_hash:
+                continue
+            if size <= min(LARGEST_COPY, _MOST_COPIED - inputs.copied_bytes) and pinning.is_worth_a_copy(read.path):
+                inputs.copied_bytes += size
+                to_copy.add(read.path)
+            elif (
+                cost := size if size <= sources.LARGEST_HASHED else LARGEST_COPY
+            ) <= _MOST_HASHED - inputs.hashed_bytes:
+                inputs.hashed_bytes += cost
+                to_hash.add(read.path)
+        files = self._on_disk(sources.read, sorted(to_copy)) if to_copy else {}
+        digests = self._copies.put(content for _, content in files.values())
+        versions |= {path: Version(files[path][0], digest) for path, digest in zip(files, digests, strict=True)}
+        hashed = self._on_disk(sources.digests, sorted(to_hash)) if to_hash else {}
+        visible = self._on_disk(sources.stamps, [read.path for read in reads]) if not self._spec.is_local else None
+        for read in reads:
+            if visible is not None and read.path not in visible:
+                continue  # it is on a node's own disk
+            if (version := versions.get(read.path)) and version.stamp[:2] == read.status[:2]:
+                each = Input(version, self._number, not read.is_native, self._is_prepared(read))
+            else:
+                stamp, digest = hashed.get(read.path, (None, ""))
+                version = Version(read.status, digest if stamp == read.status else "")
+                each = Input(version, self._number, False, self._is_prepared(read))
+            inputs.read.setdefault(read.program, {}).setdefault(read.path, each)
+        self._is_stale = True

@@ -1,0 +1,72 @@
+"""Which files a restart is given as they first were. What the job itself writes is its output, and stays live."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from ...exporters.probe.startup import CODE
+from ...exporters.protocol.pins import Pin
+from ..model.pins import Input, Inputs, Version
+
+# Results that several jobs add to, pointers to checkpoints, and credentials that expire
+_LIVE = re.compile(
+    r"(?:^|[\W_])(?:results?|metrics?|scores?|logs?|history|progress|summary|leaderboard|status|lock|pid|latest|last"
+    r"|token|secrets?|credentials?|pem|key|crt)(?:$|[\W_])"
+)
+_MEDIA = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".flac", ".mp3", ".mp4", ".dcm", ".nii.gz")
+
+
+def is_code(path: str) -> bool:
+    return path.endswith(CODE)
+
+
+def is_live(path: str) -> bool:
+    name = os.path.basename(path).lower()
+    is_setting = name.endswith((".yaml", ".yml", ".toml", ".gin")) and "conf" in path.lower()
+    return not (is_code(path) or is_setting) and bool(_LIVE.search(name))
+
+
+def is_worth_a_copy(path: str) -> bool:
+    """A few hundred of a million pictures would serve no restart."""
+    return not path.lower().endswith(_MEDIA)
+
+
+def of_program(inputs: Inputs, program: str, outputs: Collection[str]) -> dict[str, Input]:
+    """What it read and must read again. `outputs` are the checkpoints."""
+    own, anyones = set(inputs.written.get(program, ())), {path for paths in inputs.written.values() for path in paths}
+    return {
+        path: each
+        for path, each in inputs.read.get(program, {}).items()
+        if not (path in own or is_live(path) or (each.is_reread and path in anyones))
+        and not (path in outputs and not each.is_prepared)
+    }
+
+
+def as_pins(inputs: Mapping[str, Input]) -> dict[str, Pin]:
+    return {
+        path: Pin(each.version.digest, until_training=each.is_reread, is_prepared=each.is_prepared)
+        for path, each in inputs.items()
+        if each.is_copied
+    }
+
+
+def of_edits(
+    then: Mapping[str, Version], now: Mapping[str, str], outputs: Collection[str], named: Collection[str]
+) -> dict[str, Pin]:
+    """For the files of a snapshot that have changed. `now` has their digests, and nothing for those that are gone."""
+    pins = {}
+    for path, digest in now.items():
+        if path in outputs or (is_live(path) and path not in named):
+            continue
+        if is_code(path):
+            pins[path] = Pin(then[path].digest)
+        elif digest or path in named:  # an old run's folder that has been deleted must not seem to be there
+            pins[path] = Pin(then[path].digest, until_training=True, in_place_of=digest)
+    return pins
+
+
+def listed(paths: Iterable[str], cwd: str, most: int = 5) -> list[str]:
+    """For a sentence."""
+    folder = os.path.realpath(cwd) + "/"
+    names = sorted({path.removeprefix(folder) for path in paths})
+    return names[:most] + ["..."] * (len(names) > most)

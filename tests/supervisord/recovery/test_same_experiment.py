@@ -1,0 +1,76 @@
+"""A restart is the same experiment, or it is stopped, or the result says that it is not."""
+
+import json
+
+import pytest
+
+from support import experiments
+from support.experiments import PLAIN
+from support.harness import causes, until
+
+EXACT, EQUIVALENT = (f"the same experiment, graded {grade}" for grade in ("exact", "equivalent"))
+STOPPED, TOLD = "stopped: it would have been another experiment", "another experiment, and the result says so"
+OOM = {"fault": "oom"}
+
+
+@pytest.mark.parametrize(
+    ("habits", "verdict"),
+    [
+        ({"edit": "settings", "split": "random_split", "dropout": 0.1}, EXACT),
+        ({"edit": "wrapper", "command": "wrapper", "split": "shuf"}, EXACT),
+        ({"edit": "module", "command": "torchrun", "feed": "sampled"}, EXACT),
+        ({"loses": "all but weights", "schedule": "warm-up"}, STOPPED),
+        ({"loses": "scheduler", "schedule": "by epoch", "at": 36}, STOPPED),
+        ({"loses": "scheduler", "schedule": "by hand", "is_told": True}, TOLD),
+        ({"loses": "data position", "feed": "stream"}, STOPPED),
+        ({"loses": "data position"}, EQUIVALENT),
+        ({"loses": "optimizer", "rounds": True}, EQUIVALENT),
+        ({"split": "default_rng", "rounds": True}, EQUIVALENT),
+        ({"split": "clock", "at": 21}, EXACT),
+        ({"split": "set order", "at": 5}, EXACT),
+        ({**OOM, "accumulation": "divides"}, EQUIVALENT),
+        ({**OOM, "accumulation": "counts its place", "feed": "fixed", "is_told": True}, STOPPED),
+        ({**OOM, "edit": "settings", "dropout": 0.1}, EQUIVALENT),
+        ({**OOM, "accumulation": "sums", "is_told": True}, STOPPED),
+        ({**OOM, "accumulation": "steps its scheduler"}, STOPPED),
+        ({**OOM, "accumulation": "divides", "at": 1}, "the same experiment, graded unknown"),
+        ({**OOM, "accumulation": "counts its length", "schedule": "constant"}, TOLD),
+        ({"fault": "divergence", "rate_in": "hook"}, EQUIVALENT),
+        ({"fault": "divergence", "rate_in": "closure", "schedule": "by hand"}, EQUIVALENT),
+    ],
+    ids=lambda value: " ".join(map(str, value.values())) if isinstance(value, dict) else "",
+)
+def test_an_experiment_beside_its_bare_run(medic, tmp_path, habits, verdict):
+    assert experiments.compare(medic, tmp_path, PLAIN | habits) == verdict
+
+
+def test_an_aborted_way_is_no_restart_and_the_real_cause_stays(medic, chat, tmp_path):
+    medic.configure(chat.config("slack"))
+    job = experiments.run(medic, tmp_path, PLAIN | {"loses": "scheduler", "schedule": "warm-up", "every": 4})
+    assert (job["state"], job["restarts"], job["last_cause"], job["step"]) == ("failed", 0, "killed", 25)
+    assert causes(job) == ["killed"] + [None] * (len(job["attempts"]) - 1)
+    assert job["attempts"][1]["continuity"]["aspects"][0] == "schedule"
+    assert [each["step"] for each in job["checkpoints"] if each["available"]][-1] == 24
+    until(lambda: len(chat.texts("slack")) == 2)
+    last = chat.texts("slack")[1].splitlines()[0]
+    assert ("gave up" in last, "(killed)" in last, "launch" in last) == (True, True, False)
+    assert "the learning rate begins again" in chat.texts("slack")[1]
+    medic("restart", job["id"], "--resume-with=--resume {checkpoint}")
+    accepted = medic.finish(job["id"])["attempts"][-1]
+    assert (accepted["resumed_step"], accepted["continuity"]["grade"]) == (24, "differs")
+    assert "not as the experiment that it began as" in medic("show", job["id"]).stdout
+
+
+@pytest.mark.parametrize(("loses", "grade"), [("scheduler", "differs"), ("", "exact")])
+def test_a_resume_that_the_user_starts_is_graded_and_never_stopped(medic, tmp_path, loses, grade):
+    habits = PLAIN | {"loses": loses}
+    first = experiments.run(medic, tmp_path, habits, ["--max-restarts", "0"])
+    variables = [f"--env=TRUTH={tmp_path}/truth", f"--env=HABITS={json.dumps(habits)}", "--cwd", first["cwd"]]
+    (attempt,) = medic.run("python", "experiment.py", "--resume", "last.pt", options=variables)["attempts"]
+    assert (attempt["continuity"]["grade"], attempt["continuity"]["job"]) == (grade, first["id"])
+
+
+def test_runs_that_are_left_unseeded_still_differ_from_each_other(medic):
+    draws = "import random, numpy, lean; print(random.random(), numpy.random.rand(), lean.torch.rand(1).item())"
+    job = medic.run("bash", "-c", f"for i in 1 2; do python -c '{draws}'; done")
+    assert len(set(medic("logs", job["id"]).stdout.split())) == 6
