@@ -16,7 +16,7 @@ from .job_view import json_number
 def of(home: Home, job: Job, language: str) -> schemas.Trial:
     past = job.past
     last = next((attempt for attempt in reversed(job.attempts) if attempt.decision), None)
-    cause = [last.diagnosis[language]["summary"]] if last and last.diagnosis else []
+    cause = [last.diagnosis[language]["summary"]] if last and last.diagnosis and not last.is_aborted else []
     reason = [last.decision[language]["reason"]] if last and last.decision else []
     found = trial.result(past, Text(" ".join(cause + reason)))
     written = [path for each in past for path in each.outcome.written]

@@ -23,11 +23,11 @@ _GENERATORS = {
     "random": "random.getstate()",
 }
 _PARTS = {
-    StatePart.WEIGHTS: ((Aspect.WEIGHTS,), say.FIX_WEIGHTS),
-    StatePart.OPTIMIZER: ((Aspect.OPTIMIZER,), say.FIX_OPTIMIZER),
-    StatePart.SCHEDULE: ((Aspect.SCHEDULE,), say.FIX_SCHEDULE),
-    StatePart.DATA_POSITION: ((Aspect.DATA_ORDER, Aspect.DATA_SET), say.FIX_DATA),
-    StatePart.RANDOM_STATE: ((Aspect.RANDOM_STATE,), say.FIX_RANDOM),
+    StatePart.WEIGHTS: (Aspect.WEIGHTS,),
+    StatePart.OPTIMIZER: (Aspect.OPTIMIZER,),
+    StatePart.SCHEDULE: (Aspect.SCHEDULE,),
+    StatePart.DATA_POSITION: (Aspect.DATA_ORDER, Aspect.DATA_SET),
+    StatePart.RANDOM_STATE: (Aspect.RANDOM_STATE,),
 }
 
 
@@ -60,8 +60,14 @@ def result(attempts: Sequence[PastAttempt], last_words: Text) -> Result:
 
 
 def fix_for(part: PartChecked) -> Text:
-    generators = [_GENERATORS.get(name, name) for name in part.generators]
-    return _PARTS[part.part][1](generators=generators) if part.state == Restoration.LOST else Text()
+    fixes = {
+        StatePart.WEIGHTS: say.FIX_WEIGHTS,
+        StatePart.OPTIMIZER: say.FIX_OPTIMIZER,
+        StatePart.SCHEDULE: say.FIX_SCHEDULE,
+        StatePart.DATA_POSITION: say.FIX_DATA,
+        StatePart.RANDOM_STATE: say.FIX_RANDOM(generators=[_GENERATORS.get(name, name) for name in part.generators]),
+    }
+    return fixes[part.part] if part.state == Restoration.LOST else Text()
 
 
 def of(found: Continuity, windows: Mapping[int, Window]) -> Trial | None:
@@ -78,7 +84,7 @@ def of(found: Continuity, windows: Mapping[int, Window]) -> Trial | None:
     }
     generators = sorted({name for window in compared for name in comparison.lost_generators(window)})
     parts = []
-    for part, (aspects, _) in _PARTS.items():
+    for part, aspects in _PARTS.items():
         lost = [each for each in found.differences if each.aspect in aspects]
         ranks = sorted({rank for each in lost for rank in each.ranks})
         parts.append(PartChecked(part, Restoration.LOST if lost else if_not_lost[part], ranks, generators))

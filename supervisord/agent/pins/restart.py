@@ -37,7 +37,7 @@ class PinnedFiles:
         self._context, self._job, self._executor, self._past = context, job, executor, past
         self._command = Command(job.spec.command, shells.scripts(context.home, job.id))
         self._copies, self._on_disk, self._spec = context.copies, executor.on_disk, job.spec
-        self._stored, self._number = stored.StoredPins(context.home.job(job.id)), job.attempts[-1].number
+        self._stored, self._number = stored.StoredPins(context.home.job(job.id)), len(job.attempts)
         self._inputs = self._stored.inputs()
 
     # Taking

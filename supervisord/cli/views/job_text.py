@@ -74,7 +74,7 @@ class TimelineEntry(NamedTuple):
 def timeline(job: schemas.Job) -> list[TimelineEntry]:
     events = [TimelineEntry(job["submitted"], None, f"Submitted in {job['cwd']}")]
     for before, attempt in zip([None, *job["attempts"]], job["attempts"], strict=False):
-        number, diagnosis = attempt["number"], attempt["diagnosis"]
+        number, diagnosis = attempt["number"], None if attempt["is_aborted"] else attempt["diagnosis"]
         where = (
             f" on {', '.join(attempt['hosts'][:4])}" + ", ..." * (len(attempt["hosts"]) > 4) if attempt["hosts"] else ""
         )

@@ -6,7 +6,16 @@ import pytest
 
 from support.harness import BIN, free_port, program
 from support.probed import probed
-from trainmedic.exporters.protocol.records import FileWritten, Hello, Member, ScriptSeen, Step
+from trainmedic.exporters.protocol.records import (
+    FileChanged,
+    FileRead,
+    FileWritten,
+    Hello,
+    Member,
+    ScriptSeen,
+    SeedsSeen,
+    Step,
+)
 from trainmedic.supervisord.spool.reader import Spool
 
 STEP = """
@@ -47,7 +56,7 @@ def test_ranks_report_and_their_workers_and_launcher_do_not(tmp_path, launcher):
     records, _ = probed(tmp_path, LAUNCHERS[launcher]())
     steps = sorted((record.rank, record.step) for record in records if isinstance(record, Step))
     assert steps == [(0, 1), (0, 2), (1, 1), (1, 2)]
-    of_ranks = [r for r in records if not isinstance(r, FileWritten | ScriptSeen)]
+    of_ranks = [r for r in records if not isinstance(r, FileWritten | ScriptSeen | FileRead | FileChanged | SeedsSeen)]
     assert len({r.pid for r in of_ranks if getattr(r, "what", "") != Member.NODE}) == 2
 
 

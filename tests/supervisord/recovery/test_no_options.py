@@ -61,7 +61,7 @@ def test_a_job_is_resumed_again_before_and_after_its_next_save(medic, undisturbe
 
 def test_after_a_wrong_guess_the_files_are_put_back_and_the_next_is_tried(medic, undisturbed):
     job = killed(medic, "second_guess", options=["--max-restarts", "1"])
-    assert causes(job) == ["killed", "launch_config", "success"]
+    assert (causes(job), job["restarts"]) == (["killed", None, "success"], 1)
     assert [a["resume_method"] for a in job["attempts"][1:]] == ["--resume {checkpoint}", "--checkpoint {checkpoint}"]
     assert result(medic) == {"start": 20, "weights": undisturbed}
     assert (medic.work / "out/log.txt").read_text().split() == [*map(str, [*range(1, 26), *range(21, 41)])]

@@ -1,5 +1,6 @@
 """Jobs as researchers write them: several runs in one command, files of many kinds, resumes that may be none."""
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -8,9 +9,9 @@ import pytest
 import torch
 
 from support import differential
-from support.harness import JOBS, RESUME, TORCHRUN, causes, shared, until
+from support.harness import JOBS, RESUME, TORCHRUN, causes, until
 
-ITSELF = ["--resumes-itself"]
+ITSELF, MISHAPS = ["--resumes-itself"], JOBS / "mishaps.py"
 PLAIN = {"shape": "plain", "layout": "last", "shares_folder": False, "format": "path", "dumps": False, "steps": 60}
 PLAIN |= {"optimizer": "adam", "option": "--resume-with", "loading": "right", "every": 10, "fault": "kill"}
 PLAIN |= {"is_told": True}
@@ -54,12 +55,12 @@ def test_generated_habits_come_to_no_harm(medic, tmp_path, seed):
 
 
 def sample(medic, name, options=(), state="succeeded"):
-    return medic.run("python", shared(f"jobs/{name}.py"), options=options, state=state)
+    return medic.run("python", MISHAPS, name, options=options, state=state)
 
 
 @pytest.mark.parametrize("has_journal", [True, False], ids=["journal", "names alone, as in older homes"])
 def test_best_and_last_are_both_rolled_back_and_undo_brings_the_others_back(medic, has_journal):
-    job = sample(medic, "best_model", ITSELF)
+    job = sample(medic, "best_and_last", ITSELF)
     assert (causes(job), torch.load(medic.work / "best.pt")["step"]) == (["divergence", "success"], 60)
     if not has_journal:
         next(medic.home.rglob("journal.json")).unlink()
@@ -106,25 +107,25 @@ def test_a_script_without_an_optimizer_is_judged_at_its_end(medic, words, is_rui
 
 @pytest.mark.exhaustive
 def test_a_loaded_cache_is_no_resume_and_clean_frees_the_links(medic):
-    job = sample(medic, "loads_a_cache", ITSELF, "failed")
+    job = sample(medic, "cached_data", ITSELF, "failed")
     assert (causes(job), torch.load(medic.work / "ckpt.pt")["step"]) == (["killed", "launch_config"], 60)
     assert medic.json("clean", "--links")["bytes"] == job["held_bytes"] > 0
     assert (medic.job(job["id"])["held_bytes"], torch.load(medic.work / "ckpt.pt")["step"]) == (0, 60)
 
 
 def test_a_save_that_fails_leaves_the_one_before(medic):
-    sample(medic, "save_that_fails", state="failed")
+    sample(medic, "failing_save", state="failed")
     assert (medic.work / "model.safetensors").stat().st_size > 256
 
 
 @pytest.mark.exhaustive
 def test_show_and_report_tell_the_runs_apart(medic):
-    shutil.copy(shared("jobs/folds.py"), medic.work)
-    job = medic.run("bash", "-ec", "for k in 0 1; do python folds.py --fold $k; done", options=RESUME)
+    shutil.copy(MISHAPS, medic.work)
+    job = medic.run("bash", "-ec", "for k in 0 1; do python mishaps.py fold --fold $k; done", options=RESUME)
     runs = [(run["number"], run["first_step"], run["last_step"], run["resume"]) for run in job["runs"]]
     assert runs == [(1, 1, 60, None), (2, 1, 50, None), (1, 1, 60, None), (2, 41, 60, "proven")]
-    assert "2    2        41-60  0.01  finished    folds.py --fold 1" in medic("show", job["id"]).stdout
-    assert "Loss, run 2: folds.py --fold 1" in medic("report", job["id"], "-o", "-").stdout
+    assert "2    2        41-60  0.01  finished    mishaps.py fold --fold 1" in medic("show", job["id"]).stdout
+    assert "Loss, run 2: mishaps.py fold --fold 1" in medic("report", job["id"], "-o", "-").stdout
 
 
 SMALL = """
@@ -158,9 +159,25 @@ def test_starting_over_keeps_what_was_written_in_any_format_and_data_does_not_bl
     assert int((medic.work / kept).read_text()) not in (0, int((medic.work / path).read_text()))
 
 
+WITH_AN_OBJECT = "torch.save({'model': model.state_dict(), 'args': argparse.Namespace()}, 'last.pt')"
+
+
+def test_a_job_may_unpickle_its_own_checkpoint_and_no_other_file(medic):
+    torch.save({"args": argparse.Namespace()}, medic.work / "foreign.pt")
+    before = """
+if os.path.exists('last.pt'):
+    model.load_state_dict(torch.load('last.pt')['model'])
+    try:
+        torch.load('foreign.pt')
+    except Exception as error:
+        print(type(error).__name__)"""
+    job = small(medic, WITH_AN_OBJECT, before, ITSELF)
+    assert (causes(job), medic("logs", job["id"]).stdout.split()) == (["killed", "success"], ["UnpicklingError"])
+
+
 def test_a_script_that_cannot_load_its_own_checkpoint_is_told_so(medic):
-    save = "torch.save({'model': model.state_dict(), 'args': argparse.Namespace()}, 'last.pt')"
-    job = small(medic, save, "os.path.exists('last.pt') and torch.load('last.pt')", ITSELF, "failed")
+    before = "os.path.exists('last.pt') and torch.load('last.pt', weights_only=True)"
+    job = small(medic, WITH_AN_OBJECT, before, ITSELF, "failed")
     diagnosis = job["attempts"][1]["diagnosis"]
     assert (diagnosis["category"], "cannot load its own checkpoint" in diagnosis["summary"]) == ("launch_config", True)
     assert "weights_only=False" in diagnosis["advice"][0]
@@ -200,16 +217,17 @@ def test_a_resume_is_proven_from_the_weights(medic, way, proof):
 def test_a_rollback_leaves_the_project_folder_where_it_is(medic):
     (project := medic.work / "exp1").mkdir()
     (project / "notes.txt").write_text("mine")
-    shutil.copy(shared("jobs/project_folder.py"), project)
-    job = medic.run("python", "project_folder.py", options=[*ITSELF, "--cwd", project])
+    for path in (MISHAPS, JOBS / "lean.py"):
+        shutil.copy(path, project)
+    job = medic.run("python", "mishaps.py", "saves_beside_its_code", options=[*ITSELF, "--cwd", project])
     assert causes(job)[0] == "divergence"
-    assert ((project / "notes.txt").read_text(), (project / "project_folder.py").exists()) == ("mine", True)
+    assert ((project / "notes.txt").read_text(), (project / "mishaps.py").exists()) == ("mine", True)
 
 
 @pytest.mark.exhaustive
 def test_a_sweep_over_rates_has_the_results_that_it_has_without_us(medic):
     (bare := medic.work / "bare").mkdir()
-    with subprocess.Popen(["python", shared("jobs/rate_sweep.py")], cwd=bare, env=medic.env):
-        job = sample(medic, "rate_sweep")
+    with subprocess.Popen(["python", MISHAPS, "sweep"], cwd=bare, env=medic.env):
+        job = sample(medic, "sweep")
     assert [run["state"] for run in job["runs"]] == ["finished", "finished", "diverged", "finished"]
     assert json.loads((medic.work / "results.json").read_text()) == json.loads((bare / "results.json").read_text())

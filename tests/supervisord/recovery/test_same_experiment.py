@@ -48,7 +48,7 @@ def test_an_aborted_way_is_no_restart_and_the_real_cause_stays(medic, chat, tmp_
     medic.configure(chat.config("slack"))
     job = experiments.run(medic, tmp_path, PLAIN | {"loses": "scheduler", "schedule": "warm-up", "every": 4})
     assert (job["state"], job["restarts"], job["last_cause"], job["step"]) == ("failed", 0, "killed", 25)
-    assert causes(job) == ["killed"] + [None] * (len(job["attempts"]) - 1)
+    assert causes(job) == ["killed", *[None] * (len(job["attempts"]) - 2), "killed"]
     assert job["attempts"][1]["continuity"]["aspects"][0] == "schedule"
     assert [each["step"] for each in job["checkpoints"] if each["available"]][-1] == 24
     until(lambda: len(chat.texts("slack")) == 2)

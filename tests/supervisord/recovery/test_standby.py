@@ -107,28 +107,35 @@ def test_a_stand_in_and_its_spare_share_their_fate(medic, number, to_the_spare):
     )
 
 
-def test_adjustments_and_edited_code_reach_a_warm_interpreter(medic):
+def test_adjustments_reach_a_warm_interpreter_and_edits_do_not(medic):
     script = medic.work / "train.py"
     job = medic.submit("python", "train.py", "--lr", "1.5", "--steps", "220", "--hold", "5", options=RESUME)
     held(medic)
     until(medic.spares)
-    script.write_text(script.read_text() + "\nprint('edited', __name__, __file__)\n")
+    script.write_text(script.read_text() + "\nprint('edited')\n")
     release(medic)
     job = medic.finish(job)
     assert (causes(job), warmth(job)) == (["divergence", "success"], [False, True])
     assert result(medic)["applied_lr"] == pytest.approx(0.75, rel=1e-3)
-    assert f"edited __main__ {script}" in medic("logs", "1").stdout
+    assert "edited" not in medic("logs", "1").stdout
     assert job["without_trainmedic"] == "python train.py --lr 0.75 --steps 220 --hold 5"
 
 
 LIBRARY = {  # stands in for a heavy one: each of its modules keeps what it saw as it was imported
-    "__init__": "import os\nhome = os.environ.get('ITS_HOME')\ndef attend(): return 'plain'",
+    "__init__": "import os\nhome = os.environ.get('ITS_HOME')\ndef attend(): return 'plain'\nSIZE = 1",
+    "sizes": "from timm import SIZE",
+    "fast": "import timm\ntimm.attend = lambda: 'fast'",
     "layers": "from timm import attend",
     "styles": "import random\nnumber = random.random()",
 }
 PREAMBLES = {
     "a variable": ("import os; os.environ['ITS_HOME'] = os.getenv('ITS_HOME', '') + 'x'; import timm", "timm.home"),
     "a patch": ("import timm; timm.attend = lambda: 'patched'; import timm.layers", "timm.layers.attend()"),
+    "a constant": ("import timm; timm.SIZE = 2; import timm.sizes", "timm.sizes.SIZE"),
+    "a patch that is undone": (
+        "import timm; own = timm.attend; import timm.fast; timm.attend = own; import timm.layers",
+        "timm.layers.attend()",
+    ),
     "a seed": ("import random, timm; random.seed(1); import timm.styles", "random.random(), timm.styles.number"),
 }
 

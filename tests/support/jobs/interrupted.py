@@ -8,6 +8,7 @@ The steps that it takes are appended to `steps`, and its final state is written 
 import argparse
 import hashlib
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -16,6 +17,9 @@ import torch
 parser = argparse.ArgumentParser()
 parser.add_argument("name")
 parser.add_argument("--resume")
+if "lightning_by_samples" in sys.argv:
+    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--accumulate-grad-batches", type=int, default=1)
 parser.add_argument("--pace", type=float, default=0)
 args = parser.parse_args()
 torch.manual_seed(0)
@@ -76,12 +80,17 @@ def trainer():
         def on_step_end(self, args, state, control, **_):
             at("end", state.global_step)
 
+    class Average(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, model, **_):
+            model.layers[1].running_mean.mul_(0.9)
+
+    callbacks = [Faults(), *[Average()] * ("WITH_AVERAGE" in os.environ)]
     rows = [{"rows": row, "labels": 0} for row in ROWS]
     options = {"per_device_train_batch_size": 4, "use_cpu": ON_CPU, "disable_tqdm": True, "learning_rate": 0.01}
     options |= {"eval_strategy": "steps", "eval_steps": 5, "save_steps": 10, "save_total_limit": 1}
     options |= {"load_best_model_at_end": True, "ddp_backend": "gloo" if ON_CPU and "RANK" in os.environ else None}
     arguments = transformers.TrainingArguments("out", max_steps=40, **options)
-    made = transformers.Trainer(Model(), arguments, train_dataset=rows, eval_dataset=rows[:16], callbacks=[Faults()])
+    made = transformers.Trainer(Model(), arguments, train_dataset=rows, eval_dataset=rows[:16], callbacks=callbacks)
     made.train(args.resume)
     evaluated.extend((line["step"], line["eval_loss"]) for line in made.state.log_history if "eval_loss" in line)
     return made.model
@@ -113,6 +122,30 @@ def lightning():
     devices = int(os.environ.get("DEVICES", 1))
     options = {"devices": devices, "accelerator": "cpu" if devices > 1 else "auto", "enable_progress_bar": False}
     lightning.Trainer(max_steps=40, **options).fit(model := Model(), *loaders, ckpt_path=args.resume)
+    return model
+
+
+def lightning_by_samples():
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = torch.nn.Linear(8, 1)
+
+        def training_step(self, numbers, index):
+            if self.global_step == 8 and len(numbers) == 8:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            with open("samples", "a") as file:
+                print(*numbers.tolist(), file=file)
+            return (self.net(ROWS.to(self.device)[numbers]) - 1).pow(2).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.01)
+
+    loader = torch.utils.data.DataLoader(torch.arange(len(ROWS)), args.batch_size, shuffle=True)
+    made = lightning.Trainer(max_epochs=3, devices=1, accumulate_grad_batches=args.accumulate_grad_batches)
+    made.fit(model := Model(), loader, ckpt_path=args.resume)
     return model
 
 
@@ -175,8 +208,6 @@ def accelerate():
 
 
 def deepspeed():
-    import sys
-
     import deepspeed
 
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # spares minutes of compiling

@@ -85,7 +85,6 @@ def test_trainer_loses_nothing_to_a_bug_an_oom_in_evaluation_or_a_pause(medic):
 @pytest.mark.parametrize("name", ["trainer", "lightning", "mmengine"])
 @pytest.mark.exhaustive
 def test_spares_go_on_from_a_rescue_too(medic, name):
-    medic.env["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
     expected = undisturbed(medic, command := ["python", "interrupted.py", name])
     plan(medic, "disk-end-15")
     job = medic.submit(*command, options=["--standby"])
@@ -94,6 +93,23 @@ def test_spares_go_on_from_a_rescue_too(medic, name):
     second = medic.finish(job)["attempts"][1]
     assert (second["was_warm"], second["resumed_step"], repeated_steps(medic)) == (True, 15, [])
     assert (medic.work / "result").read_text() == expected
+
+
+@pytest.mark.exhaustive
+def test_no_restart_goes_on_from_a_step_that_a_later_callback_has_missed(medic):
+    medic.env["WITH_AVERAGE"] = "1"
+    expected = undisturbed(medic, command := ["python", "interrupted.py", "trainer"])
+    plan(medic, "disk-end-15", "go")
+    job = medic.run(*command)
+    assert (job["attempts"][1]["resumed_step"], (medic.work / "result").read_text()) == (10, expected)
+
+
+@pytest.mark.exhaustive
+def test_lightning_sees_each_sample_once_in_the_epoch_in_which_its_batch_is_split(medic):
+    job = medic.run("python", "interrupted.py", "lightning_by_samples")
+    assert (causes(job), job["attempts"][1]["continuity"]["grade"]) == (["gpu_oom", "success"], "equivalent")
+    seen = collections.Counter((medic.work / "samples").read_text().split())
+    assert (len(seen), set(seen.values()), job["step"]) == (48, {3}, 18)
 
 
 def test_a_bad_batch_costs_no_step_before_it(medic):
@@ -141,7 +157,6 @@ def test_lightnings_own_ranks_go_on_alike_when_one_is_killed_in_a_callback(medic
 @pytest.mark.parametrize("name", ["mmengine", "mmengine-iterations"])
 @pytest.mark.exhaustive
 def test_mmengine_goes_on_from_its_last_step(medic, name):
-    medic.env["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # its own resume needs that too
     command = ["python", "interrupted.py", name]
     expected = undisturbed(medic, command)
     plan(medic, "raise-end-15", "raise-evaluation-24")

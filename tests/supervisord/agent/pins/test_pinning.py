@@ -48,7 +48,8 @@ PROJECT = {
     "parts/helper.py": "WORD = 'module one'\ndef fail():\n    raise KeyError('line one')\n",
     "settings.json": '{"word": "settings one"}',
     "words.sh": "WORD='wrapper one'\n",
-    "go.sh": 'set -e\nhere=$(dirname "${BASH_SOURCE[0]}")\nsource "$here/words.sh"\ncp "$0" "copy-of-$(basename "$0").txt"\n'
+    "go.sh": 'set -e\nhere=$(dirname "${BASH_SOURCE[0]}")\nsource "$here/words.sh"\n'
+    'cp "$0" "copy-of-$(basename "$0").txt"\n'
     'python main.py --word "$WORD, one" "$@"\n',
 }
 FIRST = ["script one", "module one", "settings one", "wrapper one, one"]
@@ -166,7 +167,8 @@ def test_a_queued_job_has_the_files_of_its_submission_but_the_output_of_the_job_
     (project / "parts/helper.py").write_text("WORD = open('chosen.yaml').read() + open('tuned.json').read()")
     for name in ("chosen.yaml", "tuned.json"):
         (project / name).write_text("stale")
-    tuning = "until [ -e go ]; do sleep 0.02; done; printf new > chosen.yaml; python -c \"open('tuned.' + 'json', 'w').write('er')\""
+    tuning = "until [ -e go ]; do sleep 0.02; done; printf new > chosen.yaml; "
+    tuning += "python -c \"open('tuned.' + 'json', 'w').write('er')\""
     before = medic.submit("bash", "-c", tuning)
     pinned, live = (
         medic.submit("bash", "go.sh", options=["--after", after, *more])
