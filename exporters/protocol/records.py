@@ -73,6 +73,7 @@ class Step(Record):
     blown: int = 0  # steps in a row with an absurd loss
     wrecked: bool = False  # the loss leapt up and is not coming down
     worse: Optional[Worse] = None
+    setback: Optional[Worse] = None  # it blew up, and has since got little further than it had been
     bad: int = 0  # steps in a row that were not finite
     bad_since: Optional[int] = None
     poisoned: int = 0  # steps in a row on which that reached the weights

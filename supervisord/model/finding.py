@@ -38,6 +38,7 @@ class FindingKind(enum.StrEnum):
     RESUME_UNPROVEN = "resume_unproven"
     RUN_FAILED = "run_failed"
     RUN_RUINED = "run_ruined"
+    RUN_SET_BACK = "run_set_back"
     SAME_DATA = "same_data"
     SAVE_FAILED = "save_failed"
     SHM_RUNNING_OUT = "shm_running_out"

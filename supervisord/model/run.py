@@ -49,6 +49,7 @@ class Run:
     has_diverged: bool = False
     worse: Worse | None = None
     proof: Proof | None = None
+    setback: Worse | None = None
 
     @property
     def program(self) -> str:

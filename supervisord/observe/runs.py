@@ -184,5 +184,6 @@ class RunLog:
             first_loss=None if first.bad else first.loss,
             has_diverged=has_diverged(last, not first.bad) or (is_over and bool(last.poisoned)),
             worse=last.worse,
+            setback=last.setback,
             proof=self.proofs.get(seen.run),
         )

@@ -57,7 +57,14 @@ def candidates(attempts: Sequence[PastAttempt], checkpoint: Checkpoint, by_hand:
         script, search = Script([]), search if search == Search.CHECKPOINT else Search.NONE
     found = guesses.for_checkpoint(script._replace(search=search), checkpoint, run.arguments)
     failed, proven = [] if by_hand else failed_names(attempts), _proven_names(attempts)
+    # An option that has loaded the checkpoint restores no more when it is spelt otherwise, or left out.
+    if loaded := {_option(name) for name in failed if name in proven}:
+        found = [guess for guess in found if _option(guess.name) not in {*loaded, ""}]
     return sorted((guess for guess in found if guess.name not in failed), key=lambda guess: guess.name not in proven)
+
+
+def _option(name: str) -> str:
+    return name.replace("=", " ").partition(" ")[0]
 
 
 def apply(guess: Guess, attempts: Sequence[PastAttempt], plan: Plan) -> Plan:

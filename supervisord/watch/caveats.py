@@ -54,6 +54,11 @@ def at_the_end(runs: Sequence[Run], checkpoints: Sequence[Checkpoint]) -> Iterat
                 how = say.CHECKPOINT_HELD(step=good[-1].step)
                 what = join([what, how])
         yield Finding(f"ruined {run.id}", FindingKind.RUN_RUINED, what)
+    for run in [run for run in runs if run.setback and not (run.has_diverged or run.is_ruined)][:_MOST]:
+        assert run.setback
+        since, best, peak, level, *_ = run.setback
+        what = say.RUN_SET_BACK(who=label(run, runs), best=best, since=since, peak=peak, level=level)
+        yield Finding(f"set back {run.id}", FindingKind.RUN_SET_BACK, what)
     unfinished = (RunState.FAILED, RunState.UNFINISHED)
     for run in [run for run in runs[:-1] if run.state in unfinished and not run.has_diverged][:_MOST]:
         who = label(run, runs)

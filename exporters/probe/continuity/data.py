@@ -14,23 +14,21 @@ _known: weakref.WeakKeyDictionary[Any, tuple[int, float] | None] = weakref.WeakK
 
 
 def of_pass(current: Pass | None, passes: int) -> Feed | None:
-    if not current or (loader := current.loader()) is None:
+    if not current or (source := current.source()) is None:
         return None
-    data = sys.modules["torch"].utils.data
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-    is_stream = isinstance(loader.dataset, data.IterableDataset)
+    data, sampler = sys.modules["torch"].utils.data, source.sampler
+    is_stream = isinstance(source.dataset, data.IterableDataset)
     is_ordered = type(sampler) is data.SequentialSampler or (
         type(sampler) is data.DistributedSampler and not sampler.shuffle
     )
-    is_plain = type(loader.batch_sampler) is data.BatchSampler
-    if loader not in _known:
-        _known[loader] = None if is_stream else _identity(loader.dataset, sampler)
-    size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+    is_plain = type(source.batch_sampler) is data.BatchSampler
+    if source not in _known:
+        _known[source] = None if is_stream else _identity(source.dataset, sampler)
     return Feed(
         Order.STREAM if is_stream else Order.FIXED if is_ordered and is_plain else Order.SHUFFLED,
-        current.batches * size if type(size) is int else None,
+        current.batches * source.batch_size if type(source.batch_size) is int else None,
         passes,
-        _known[loader],
+        _known[source],
     )
 
 

@@ -149,10 +149,15 @@ class Notes:
         steps.part.run(steps.flush_at_exit)
         self.part.run(self._readback.drain)
 
+    @property
+    def has_batch(self) -> bool:
+        """The model has been called for a step that is not finished."""
+        return self._note.batches > 0
+
     def at_exit(self, has_failed: bool) -> None:
         """A job that runs out of memory in its first step has at least shown the size of its batch."""
         self.flush()
-        if has_failed and self._note.batches and not steps.has_stepped:
+        if has_failed and self.has_batch and not steps.has_stepped:
             channel.send(StateNoted(rows=self._note.rows, values=self._note.values, batches=self._note.batches))
 
     def _await_verdict(self) -> None:

@@ -16,6 +16,7 @@ _FIRST_BLOCKS = 5  # for which every loss must stay well above the first, before
 _NOISE = 3.0  # a level is worse only by this many times the noise
 _ABSURD = 1000.0  # times the first loss: no reward or adversary explains that
 _FAR_ABOVE, _FAR_BLOCKS = 10.0, 20  # times the first loss, for this long
+_LITTLE = 0.25  # of what a run had gained before it blew up
 
 
 class _Nats:
@@ -29,6 +30,21 @@ class _Nats:
         best = self._best = min(level, sorted(block[:3])[1] if self._best is None else self._best)
         self._jitters.append(jitter)
         return best + max(1.0, 0.2 * best, 2 * _median(self._jitters))
+
+
+class _WarmUp:
+    """Whether the rate has been raised, and has not come down since. A warm restart or a new stage is not that."""
+
+    def __init__(self) -> None:
+        self._lowest, self._highest, self._has_fallen = math.inf, 0.0, False
+
+    def add(self, rate: float) -> None:
+        self._lowest, self._highest = min(self._lowest, rate), max(self._highest, rate)
+        self._has_fallen = self._has_fallen or rate < 0.8 * self._highest
+
+    @property
+    def is_at_top(self) -> bool:
+        return self._highest > 1.1 * self._lowest and not self._has_fallen
 
 
 def _median(values: Iterable[float]) -> float:
@@ -53,6 +69,8 @@ class LossLevel:
         self._usual = self._peak = self._rate_when_good = self._top_rate = self._early_rate = 0.0
         self._block_began = self._began = 0
         self._is_rates_doing = self._is_first_usual = False
+        self._warm_up = _WarmUp()
+        self._blow_up: Worse | None = None  # the first one, whether or not it is over
 
     def add(self, step: int, loss: float, rate: float | None) -> None:
         if self.first is None:
@@ -66,6 +84,7 @@ class LossLevel:
         if self.good is None and step > self._began + 4 and loss <= 1.5 * self.first:
             self._is_first_usual = True
         self._block.append(loss)
+        self._warm_up.add(rate or 0.0)
         if len(self._block) == _BLOCK:
             block, self._block = self._block, []
             if self.is_judged:
@@ -117,6 +136,9 @@ class LossLevel:
             is_far = self._peak > 2 * first
             self.is_severe = is_far or (self._is_rates_doing and self._top_rate > 3 * self._rate_when_good)
             self.is_hopeless = self._is_rates_doing and self.is_cross_entropy and self._stays_far_above(first)
+            since = self._blow_up.since if self._blow_up else None
+            if since == self.worse_since or (since is None and (is_far or self._warm_up.is_at_top)):
+                self._blow_up = Worse(self.worse_since, best, self._peak, level, False, self.is_severe)
 
     def _noise_before(self, jitter: float, first: float) -> float:
         """A blow-up is noisy itself, so only what came before it counts. Few blocks may all have been quiet ones."""
@@ -143,3 +165,11 @@ class LossLevel:
         is_above = _median(list(self._levels)[-5:]) > self._ceiling
         is_ruined = self.is_severe or not self.is_judged or is_above or self._has_lost(level, first, best)
         return Worse(self.worse_since, best, self._peak, level, is_ruined, self.is_severe)
+
+    def setback(self) -> Worse | None:
+        """A blow-up after which the loss has come back, but has hardly got below where it had been."""
+        if not (self._blow_up and self.is_judged):
+            return None
+        level, best = _median(list(self._levels)[-3:]), self._blow_up.best
+        has_gone_on = best - level > _LITTLE * min((self.first or 0.0) - best, best)
+        return None if has_gone_on else self._blow_up._replace(level=level)

@@ -166,6 +166,7 @@ class Health:
     def annotate(self, record: Step) -> Step:
         """Write the state into a step's record."""
         record.safe, record.safe_time, record.worse = self.safe, self.safe_time, self.loss.worse()
+        record.setback = self.loss.setback()
         record.wrecked = bool(self.loss.is_hopeless and record.worse) or (self._is_wrecked and not self.calm)
         if not self.calm:
             record.climb, record.blown, record.excursion = self.climb, self.blown, self._signal().excursion

@@ -67,9 +67,8 @@ def _tell(code: int | None, error: BaseException | None, frame: FrameType | None
     steps.part.run(steps.end_manual_step)
     if not program.has_failed:
         resume.before_clean_exit()
-    if identity.is_helper() or (
-        channel.rank is None and not (code and (identity.is_launched_rank() or resume.was_read))
-    ):
+    was_to_train = identity.is_launched_rank() or resume.was_read or notes.has_batch
+    if identity.is_helper() or (channel.rank is None and not (code and was_to_train)):
         return
     if code is None and os.getpid() in _told:
         return

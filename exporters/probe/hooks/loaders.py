@@ -9,7 +9,7 @@ from ...protocol.records import Adjustment, Applied, LoaderBuilt
 from ..channel import channel, settings
 from ..heartbeat import thread
 from ..patching import FAILED, Call, Part
-from ..training.data_position import Pass, data_position, describe
+from ..training.data_position import Pass, Source, data_position, describe
 from ..training.steps import steps
 
 _most_workers = 0
@@ -27,7 +27,9 @@ def install(data: Any) -> None:
 
 def _after_iter(call: Call, batches: Any) -> None:
     if hasattr(batches, "_num_yielded"):
-        batches._trainmedic_pass = Pass(call.args[0], _describing.run(describe, call.args[0]))
+        loader = call.args[0]
+        batches._trainmedic_source = Source(loader)
+        batches._trainmedic_pass = Pass(batches._trainmedic_source, _describing.run(describe, loader))
 
 
 def _before_batch(call: Call) -> None:

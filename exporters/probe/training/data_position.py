@@ -13,11 +13,20 @@ from ..channel import channel
 _MOST_EPOCHS = 6
 
 
-class Pass:
-    """One iteration over a loader."""
+class Source:
+    """What a loader deals out, and how. A script may keep the iterator and drop the loader."""
 
-    def __init__(self, loader: Any, description: Epoch | None) -> None:
-        self.loader = weakref.ref(loader)
+    def __init__(self, loader: Any) -> None:
+        self.dataset, self.batch_sampler = loader.dataset, loader.batch_sampler
+        self.sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+        self.batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+
+
+class Pass:
+    """One iteration over a loader. It keeps no data set alive."""
+
+    def __init__(self, source: Source, description: Epoch | None) -> None:
+        self.source = weakref.ref(source)
         self.description, self.batches, self.is_over = description, 0, False
 
 

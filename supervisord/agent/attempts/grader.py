@@ -123,6 +123,8 @@ class Grader:
         found = comparison.compare(self.windows)
         edits = self._edits(reference[0].number if reference else self._attempt.number - 1)
         more = [*edits, *self._of_inputs(), *self._of_libraries(), *self._of_length(has_succeeded)]
+        if new and not reference and self._is_split_unseen:
+            more.append(Difference.of(Aspect.GLOBAL_BATCH, say.BATCH_UNCHECKED, Severity.UNCHECKED))
         found = dataclasses.replace(
             found,
             differences=[*more, *found.differences],
@@ -145,6 +147,13 @@ class Grader:
         found = self._observer.continuity
         is_sound = found and found.is_compared and found.is_settled and not self.reasons_to_abort
         return bool(is_sound) and self._observer.proof == Proof.PROVEN
+
+    @property
+    def _is_split_unseen(self) -> bool:
+        """The script is to accumulate more than it did, and no attempt has shown what an update was before that."""
+        plan, start = self._plan, self._plan.checkpoint
+        is_framework = plan.trainer_arguments or (start and start.framework)
+        return not is_framework and any(plan.split > each.plan.split for each in self._past[-1:])
 
     @property
     def divides_its_batch(self) -> bool:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _SHOWN, _RUNS_SHOWN = 8, 30
 _BUT = {
     FindingKind.RUN_RUINED: ", but with a ruined run",
+    FindingKind.RUN_SET_BACK: ", but a run blew up on the way",
     FindingKind.RUN_FAILED: ", but with a run that was cut short",
     FindingKind.EXPERIMENT_CHANGED: ", but not as the experiment that it began as",
 }

@@ -20,6 +20,12 @@ RUN_RUINED = Text(
     "ended at {level:.3g}.",
     "{who}结束时远差于此前的水平：到第 {since} 步为止损失为 {best:.3g}，之后升到 {peak:.3g}，结束时为 {level:.3g}。",
 )
+RUN_SET_BACK = Text(
+    "{who} blew up, and got little further after that: its loss was {best:.3g} until step {since}, rose to "
+    "{peak:.3g}, and ended at {level:.3g}. A lower learning rate may end better.",
+    "{who}的损失曾经飙升，此后进展甚微：到第 {since} 步为止损失为 {best:.3g}，之后升到 {peak:.3g}，结束时为 "
+    "{level:.3g}。降低学习率可能得到更好的结果。",
+)
 CHECKPOINT_HELD = Text(
     "The checkpoint of step {step} is held: `trainmedic restart JOB --lr-scale 0.5` goes back to it.",
     "第 {step} 步的检查点已保留，可用 `trainmedic restart JOB --lr-scale 0.5` 回退到它。",

@@ -19,12 +19,12 @@ def differences(window: Window, is_explained: bool) -> Iterator[Difference]:
     announced = window.announced
     if announced.is_batch_shrunk:
         return
-    if announced.split > 1 and (scale := _of_scale(window)):
-        yield scale
+    if announced.split > 1:  # smaller batches rightly move all losses one way, as with batch norm
+        yield from filter(None, [_of_scale(window)])
     elif _has_other_objective(window):
         old, new = window.pairs[0]
         yield Difference.of(Aspect.OBJECTIVE, say.OBJECTIVE(new=new.loss, old=old.loss), Severity.CHANGES)
-    elif not is_explained and announced.split == 1:
+    elif not is_explained:
         is_same_rate = announced.rate_factor == 1 and not announced.is_rate_edited
         if share := max(map(abs, _shares(window)[: None if is_same_rate else 1]), default=0.0):
             yield Difference.of(

@@ -161,3 +161,28 @@ def test_the_noise_of_tiny_batches_is_seldom_taken_for_a_ruin(is_cross_entropy):
             is_severe |= level.is_severe
         alarms += is_severe
     assert alarms <= 2
+
+
+def hump(height, end):
+    return LEARNING + [2.4 + height] * 60 + [end + (2.4 + height - end) * 0.95**step for step in range(200)]
+
+
+@given(st.integers(0, 999))
+def test_a_run_that_only_wins_back_what_its_warm_up_lost_is_set_back(seed):
+    report = judged(hump(1.4, 2.35), WARM_UP, seed=seed)
+    assert report.worse is None
+    assert 71 <= report.setback.since <= 101
+    assert (report.setback.peak, report.setback.level) == (pytest.approx(3.8, 0.1), pytest.approx(2.35, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("levels", "rates"),
+    [
+        (hump(1.4, 1.5), WARM_UP),
+        (hump(1.4, 2.35), None),
+        (hump(1.4, 2.35), [1 - step % 100 / 100 for step in range(400)]),
+    ],
+    ids=["it goes on to learn", "a new task", "a warm restart"],
+)
+def test_another_rise_is_no_setback(levels, rates):
+    assert judged(levels, rates).setback is None

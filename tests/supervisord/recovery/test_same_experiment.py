@@ -46,15 +46,15 @@ def test_an_experiment_beside_its_bare_run(medic, tmp_path, habits, verdict):
 
 def test_an_aborted_way_is_no_restart_and_the_real_cause_stays(medic, chat, tmp_path):
     medic.configure(chat.config("slack"))
-    job = experiments.run(medic, tmp_path, PLAIN | {"loses": "scheduler", "schedule": "warm-up", "every": 4})
+    job = experiments.run(medic, tmp_path / "job", PLAIN | {"loses": "scheduler", "schedule": "warm-up", "every": 4})
     assert (job["state"], job["restarts"], job["last_cause"], job["step"]) == ("failed", 0, "killed", 25)
-    assert causes(job) == ["killed", *[None] * (len(job["attempts"]) - 2), "killed"]
+    assert causes(job) == ["killed", "killed"]
     assert job["attempts"][1]["continuity"]["aspects"][0] == "schedule"
     assert [each["step"] for each in job["checkpoints"] if each["available"]][-1] == 24
     until(lambda: len(chat.texts("slack")) == 2)
     last = chat.texts("slack")[1].splitlines()[0]
     assert ("gave up" in last, "(killed)" in last, "launch" in last) == (True, True, False)
-    assert "the learning rate begins again" in chat.texts("slack")[1]
+    assert "LambdaLR stands at 0, and had got to 24" in chat.texts("slack")[1]
     medic("restart", job["id"], "--resume-with=--resume {checkpoint}")
     accepted = medic.finish(job["id"])["attempts"][-1]
     assert (accepted["resumed_step"], accepted["continuity"]["grade"]) == (24, "differs")
@@ -64,8 +64,8 @@ def test_an_aborted_way_is_no_restart_and_the_real_cause_stays(medic, chat, tmp_
 @pytest.mark.parametrize(("loses", "grade"), [("scheduler", "differs"), ("", "exact")])
 def test_a_resume_that_the_user_starts_is_graded_and_never_stopped(medic, tmp_path, loses, grade):
     habits = PLAIN | {"loses": loses}
-    first = experiments.run(medic, tmp_path, habits, ["--max-restarts", "0"])
-    variables = [f"--env=TRUTH={tmp_path}/truth", f"--env=HABITS={json.dumps(habits)}", "--cwd", first["cwd"]]
+    first = experiments.run(medic, tmp_path / "job", habits, ["--max-restarts", "0"])
+    variables = [f"--env=TRUTH={tmp_path}/job/truth", f"--env=HABITS={json.dumps(habits)}", "--cwd", first["cwd"]]
     (attempt,) = medic.run("python", "experiment.py", "--resume", "last.pt", options=variables)["attempts"]
     assert (attempt["continuity"]["grade"], attempt["continuity"]["job"]) == (grade, first["id"])
 

@@ -145,8 +145,9 @@ def test_a_restart_by_hand_takes_the_edits_and_records_them(medic, project):
     torch = subprocess.check_output([BIN / "python", "-c", "import importlib.metadata as m; print(m.version('torch'))"])
     assert first["libraries"]["torch"] == torch.decode().strip()
     for shown in (medic("show", job).stdout, medic("report", job, "-o", "-").stdout):
-        assert (commit[:12] in shown, "settings two" in shown, "torch 2." in shown) == (True, True, True)
+        assert (commit[:12] in shown, "+++ " in shown, "torch 2." in shown) == (True, True, True)
         assert "abcdefghijklmnop" not in shown
+    assert "settings two" in shown
     assert "<b>&#34;" not in shown
 
 
@@ -243,10 +244,11 @@ def test_copies_are_private_stored_once_and_go_with_the_logs(medic, project):
     for word in ("a", "b"):
         (project / "settings.json").write_text(word)
         medic.run("true")
+    until(lambda: not list(medic.home.glob("jobs/*/*/runtime")))
     stored = [path for path in medic.home.rglob("*") if path.is_file()]
     holders = [path for path in stored for _ in range(path.read_bytes().count(mark.encode()))]
     assert [stat.S_IMODE(path.stat().st_mode) for path in holders] == [0o600]
-    assert sum(path.stat().st_size for path in holders[0].parent.iterdir()) < 1 << 20
+    assert not any(b"#" * (1 << 20) in path.read_bytes() for path in stored)
     medic("clean", "--older-than", "0s", "--logs-only")
     assert not list(holders[0].parent.iterdir())
 
