@@ -73,7 +73,7 @@ class Step(Record):
     blown: int = 0  # steps in a row with an absurd loss
     wrecked: bool = False  # the loss leapt up and is not coming down
     worse: Optional[Worse] = None
-    setback: Optional[Worse] = None  # it blew up, and has since got little further than it had been
+    setback: Optional[Worse] = None  # a blow-up that has cost it much, even if it is over
     bad: int = 0  # steps in a row that were not finite
     bad_since: Optional[int] = None
     poisoned: int = 0  # steps in a row on which that reached the weights

@@ -6,7 +6,9 @@ from ...exporters.protocol.runs import Proof
 from ..model.cause import Cause, Confidence
 from ..model.plan import ResumeMethod
 from ..model.verdict import Diagnosis
+from ..text.formats import printable
 from ..text.language import Text, join
+from ..text.masking import mask
 from ..text.sentences import failed_resume as say
 from ..text.sentences import resume_method as say_method
 from .explanations import plain
@@ -64,6 +66,6 @@ def is_failed_load(found: Diagnosis, error: str) -> bool:
 
 def of_failed_load(found: Diagnosis, error: str, path: str) -> Diagnosis:
     """For an exception between reading the checkpoint and the first step, in a script that trained before."""
-    summary = say.CANNOT_LOAD(path=path)
+    summary = say.CANNOT_LOAD(path=path, error=printable(mask(" ".join(error.split())))[:200])
     advice = say.WEIGHTS_ONLY if _is_weights_only(error) else say.MATCH_LOADING_TO_SAVING
     return dataclasses.replace(found, category=Cause.LAUNCH_CONFIG, summary=summary, advice=(advice, say.THEN_RESTART))

@@ -39,7 +39,9 @@ def find(seen: Observation, plan: Plan, seconds: float) -> Iterator[Finding]:
         said = printable(mask(error))
         summary = say.PROBE_FAULT(part=part, why=said)
         yield Finding(f"fault {part}", FindingKind.PROBE_FAULT, summary)
-    if (seen.obstacle or (seen.stepping and seconds > 10)) and not seen.has_heard_probe:
+    # A script may print "step 0" long before it takes one, as while its model is compiled.
+    has_printed_steps = any(rank.last.step != rank.first.step for rank in seen.stepping)
+    if (seen.obstacle or (has_printed_steps and seconds > 10)) and not seen.has_heard_probe:
         summary = say.PROBE_ABSENT(cure=CURES[seen.obstacle]) if seen.obstacle else say.NO_STEP_SEEN
         yield Finding("absent", FindingKind.PROBE_ABSENT, summary, alerts=bool(seen.obstacle))
     hello = next((rank.hello for rank in seen.stepping), Hello())

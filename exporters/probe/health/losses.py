@@ -16,7 +16,7 @@ _FIRST_BLOCKS = 5  # for which every loss must stay well above the first, before
 _NOISE = 3.0  # a level is worse only by this many times the noise
 _ABSURD = 1000.0  # times the first loss: no reward or adversary explains that
 _FAR_ABOVE, _FAR_BLOCKS = 10.0, 20  # times the first loss, for this long
-_LITTLE = 0.25  # of what a run had gained before it blew up
+_LITTLE = 0.25  # of what a run had gained before it blew up, or of its length
 
 
 class _Nats:
@@ -71,6 +71,7 @@ class LossLevel:
         self._is_rates_doing = self._is_first_usual = False
         self._warm_up = _WarmUp()
         self._blow_up: Worse | None = None  # the first one, whether or not it is over
+        self._blown_steps = 0
 
     def add(self, step: int, loss: float, rate: float | None) -> None:
         if self.first is None:
@@ -85,6 +86,8 @@ class LossLevel:
             self._is_first_usual = True
         self._block.append(loss)
         self._warm_up.add(rate or 0.0)
+        if self.good is None:  # a run, or a restart, may blow up within its first block
+            self._rate_when_good = self._rate_when_good or rate or 0.0
         if len(self._block) == _BLOCK:
             block, self._block = self._block, []
             if self.is_judged:
@@ -139,6 +142,7 @@ class LossLevel:
             since = self._blow_up.since if self._blow_up else None
             if since == self.worse_since or (since is None and (is_far or self._warm_up.is_at_top)):
                 self._blow_up = Worse(self.worse_since, best, self._peak, level, False, self.is_severe)
+                self._blown_steps = self._block_began + _BLOCK - self.worse_since
 
     def _noise_before(self, jitter: float, first: float) -> float:
         """A blow-up is noisy itself, so only what came before it counts. Few blocks may all have been quiet ones."""
@@ -167,9 +171,10 @@ class LossLevel:
         return Worse(self.worse_since, best, self._peak, level, is_ruined, self.is_severe)
 
     def setback(self) -> Worse | None:
-        """A blow-up after which the loss has come back, but has hardly got below where it had been."""
+        """A blow-up that has taken much of the run, or after which the loss has hardly got below where it had been."""
         if not (self._blow_up and self.is_judged):
             return None
         level, best = _median(list(self._levels)[-3:]), self._blow_up.best
         has_gone_on = best - level > _LITTLE * min((self.first or 0.0) - best, best)
-        return None if has_gone_on else self._blow_up._replace(level=level)
+        was_brief = self._blown_steps < _LITTLE * (self._block_began + _BLOCK)
+        return None if has_gone_on and was_brief else self._blow_up._replace(level=level)

@@ -39,8 +39,9 @@ GIVE_RESUME_ARGUMENTS = Text(
     "strict=False 是否掩盖了不匹配的键。",
 )
 CANNOT_LOAD = Text(
-    "The script cannot load its own checkpoint, {path}. Its training is not at fault, and the file is unharmed.",
-    "脚本无法加载自己保存的检查点 {path}。训练代码本身没有问题，文件也完好。",
+    "The script cannot load its own checkpoint, {path} ({error}). Its training is not at fault, and the file is "
+    "unharmed.",
+    "脚本无法加载自己保存的检查点 {path}（{error}）。训练代码本身没有问题，文件也完好。",
 )
 MATCH_LOADING_TO_SAVING = Text("Make its loading code agree with what it saves.", "请让加载代码与保存的内容保持一致。")
 WEIGHTS_ONLY = Text(

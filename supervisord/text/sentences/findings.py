@@ -21,9 +21,9 @@ RUN_RUINED = Text(
     "{who}结束时远差于此前的水平：到第 {since} 步为止损失为 {best:.3g}，之后升到 {peak:.3g}，结束时为 {level:.3g}。",
 )
 RUN_SET_BACK = Text(
-    "{who} blew up, and got little further after that: its loss was {best:.3g} until step {since}, rose to "
+    "{who} blew up on the way, and came back: its loss was {best:.3g} until step {since}, rose to "
     "{peak:.3g}, and ended at {level:.3g}. A lower learning rate may end better.",
-    "{who}的损失曾经飙升，此后进展甚微：到第 {since} 步为止损失为 {best:.3g}，之后升到 {peak:.3g}，结束时为 "
+    "{who}的损失曾经飙升，之后才回落：到第 {since} 步为止损失为 {best:.3g}，之后升到 {peak:.3g}，结束时为 "
     "{level:.3g}。降低学习率可能得到更好的结果。",
 )
 CHECKPOINT_HELD = Text(

@@ -175,6 +175,18 @@ def test_a_run_that_only_wins_back_what_its_warm_up_lost_is_set_back(seed):
     assert (report.setback.peak, report.setback.level) == (pytest.approx(3.8, 0.1), pytest.approx(2.35, 0.1))
 
 
+def test_a_run_that_is_blown_up_for_most_of_its_length_is_set_back():
+    assert judged([4.2, 4.5, 9.0] + [300] * 150 + [3.4] * 100, WARM_UP).setback.peak == pytest.approx(300, 0.1)
+
+
+def test_a_restart_that_blows_up_at_once_is_stopped_as_the_first_attempt_was():
+    health = Health(4.2, 2.4)
+    health.loss.is_cross_entropy = True
+    for step in range(101, 400):
+        health.add(step, step, min(2.4 * 1.3 ** (step - 101), 180), 1.0, False, WARM_UP[step] / 2)
+    assert health.annotate(Step()).wrecked
+
+
 @pytest.mark.parametrize(
     ("levels", "rates"),
     [
