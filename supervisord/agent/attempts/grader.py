@@ -1,54 +1,36 @@
 """Grading a running attempt's continuity, against the notes that earlier attempts have left."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from ....exporters.protocol import records, wire
 from ....exporters.protocol.checkpoints import Framework
 from ....exporters.protocol.notes import STEPS
 from ....exporters.protocol.records import StateNoted
 from ....exporters.protocol.runs import EVERY_RUN, Proof, program_of
-from ...home.paths import write_private
 from ...model.attempt import Outcome, PastAttempt
 from ...model.checkpoint import Checkpoint
 from ...model.continuity import Aspect, Continuity, Difference, Severity
 from ...model.plan import Plan
-from ...model.run import Run, RunState
+from ...model.run import RunState
 from ...observe import notes
 from ...recovery import pinning
-from ...store import sources
 from ...text.sentences import continuity as say
 from ...watch import eta
 from ...watch.continuity import batches, comparison, length
 from ...watch.continuity.window import Announced, Window
 from ..context import Context
 from ..pins.stored import StoredPins
+from . import earlier_notes
+from .earlier_notes import Earlier
 from .observer import Observer
 
-_NOTES = "notes.jsonl"  # in an attempt's folder
 _LOAD_SKIPPED_BATCHES = (Framework.LIGHTNING, Framework.MMENGINE)
 _SLOWEST_RANK_SECONDS = 3.0
 _MOST_LOOKS_FOR_A_SOURCE = 3  # runs
-
-
-class _Earlier(NamedTuple):
-    number: int
-    past: PastAttempt
-    notes: list[StateNoted]  # of the run
-
-
-def _load_notes(folder: Path) -> list[StateNoted]:
-    with contextlib.suppress(FileNotFoundError):
-        return [note for note in records.decoder().feed((folder / _NOTES).read_bytes()) if isinstance(note, StateNoted)]
-    return []
 
 
 class Grader:
@@ -62,11 +44,12 @@ class Grader:
         self.is_complete = False  # every rank's first steps have been compared
         self._looked_at: object = None
         self._lead_complete_at = math.inf
-        self._source: tuple[int, str, _Earlier] | None = None  # a job, and the run of this one that goes on from it
+        self._source: Earlier | None = None  # in another job
+        self._run_from_source: str | None = None
         self._searched: set[str] = set()
 
     def store_notes(self) -> None:
-        write_private(self._attempt.folder / _NOTES, b"".join(map(wire.to_line, self._seen.notes.all())))
+        earlier_notes.store(self._attempt.folder, self._seen.notes.all())
 
     @functools.cached_property
     def _past(self) -> list[PastAttempt]:
@@ -75,24 +58,16 @@ class Grader:
     @property
     def _run(self) -> str | None:
         if self._attempt.number == 1:
-            return self._source and self._source[1]
+            return self._run_from_source
         start = self._plan.checkpoint
         return (start and start.run) or self._plan.run or next((run.id for run in self._seen.runs.all()), None)
 
     @functools.cached_property
-    def _earlier(self) -> list[_Earlier]:
-        """Oldest first. A process that failed in its first step has named no run."""
+    def _earlier(self) -> list[Earlier]:
         if self._source:
-            return [self._source[2]]
-        folders = (
-            self._context.home.attempt(self._attempt.job_id, number) for number in range(1, self._attempt.number)
-        )
-        found = (
-            _Earlier(number, past, [note for note in _load_notes(folder) if note.run in (self._run, None)])
-            for number, (past, folder) in enumerate(zip(self._past, folders, strict=False), 1)
-            if not past.outcome.facts.is_aborted
-        )
-        return [each for each in found if each.notes]
+            return [self._source]
+        past = self._past[: self._attempt.number - 1]
+        return earlier_notes.of_job(self._context, self._attempt.job_id, past, self._run)
 
     def look(self, has_ended: bool = False, has_succeeded: bool = False) -> None:
         """Sets the observer's `continuity`."""
@@ -129,7 +104,7 @@ class Grader:
             found,
             differences=[*more, *found.differences],
             is_settled=found.is_settled and self.is_complete,
-            source_job=self._source and self._source[0],
+            source_job=self._source.job_id if self._source else None,
         )
         plan, spec = self._plan, self._attempt.spec
         is_users = not (plan.checkpoint and plan.checkpoint.is_own) or not (plan.method or plan.resume_in_framework)
@@ -159,7 +134,7 @@ class Grader:
     def divides_its_batch(self) -> bool:
         return any(map(batches.divides_its_batch, self.windows.values()))
 
-    def _reference(self, first: StateNoted) -> tuple[_Earlier, int] | None:
+    def _reference(self, first: StateNoted) -> tuple[Earlier, int] | None:
         """The attempt to compare with, and the step of its checkpoint. The script may have chosen that itself."""
         start = self._plan.checkpoint
         ordered = sorted(self._earlier, key=lambda each: (not start or each.number != start.attempt, -each.number))
@@ -175,13 +150,13 @@ class Grader:
             return ordered[0], start.step
         return (ordered[0], 0) if ordered and not start and first.step == 1 and self._split(ordered[0]) > 1 else None
 
-    def _plan_of(self, earlier: _Earlier) -> Plan:
+    def _plan_of(self, earlier: Earlier) -> Plan:
         return earlier.past.plan.for_run(self._plan.run) if self._plan.run else earlier.past.plan
 
-    def _split(self, earlier: _Earlier) -> int:
+    def _split(self, earlier: Earlier) -> int:
         return 1 if self._source else max(self._plan.split // self._plan_of(earlier).split, 1)
 
-    def _windows(self, new: dict[int, list[StateNoted]], earlier: _Earlier, step: int) -> dict[int, Window]:
+    def _windows(self, new: dict[int, list[StateNoted]], earlier: Earlier, step: int) -> dict[int, Window]:
         plan, then, start = self._plan, self._plan_of(earlier), self._plan.checkpoint
         splits, run = plan.splits[len(then.splits) :], next(iter(new.values()))[0]
         has_fewer_ranks = (
@@ -241,7 +216,7 @@ class Grader:
                 yield Difference.of(aspect, said, Severity.TOO_LATE if changed[path] else Severity.CHANGES)
 
     def _of_libraries(self) -> Iterator[Difference]:
-        past = [self._source[2].past] if self._source else self._past
+        past = [self._source.past] if self._source else self._past
         then, now = next((p.outcome.libraries for p in reversed(past) if p.outcome.libraries), {}), self._seen.libraries
         if changes := [f"{name} {then[name]} -> {now[name]}" for name in now if then.get(name, now[name]) != now[name]]:
             yield Difference.of(Aspect.LIBRARIES, say.LIBRARIES(changes=changes[:8]))
@@ -279,19 +254,11 @@ class Grader:
                 if first and run.id not in self._searched and run.state != RunState.PREPARED:
                     self._searched.add(run.id)
                     if first[0].optimizer is not None or "resum" in " ".join(run.arguments).lower():
-                        self._source = self._source or self._source_of(run)
+                        self._source = earlier_notes.of_other_job(self._context, self._attempt.job_id, run)
+                if self._source:
+                    self._run_from_source = run.id
+                    break
         return self._source is not None
-
-    def _source_of(self, run: Run) -> tuple[int, str, _Earlier] | None:
-        with self._context.database.transaction() as session:
-            found = sources.attempt_that_saved(session, run.origin or [], self._attempt.job_id)
-        if not found:
-            return None
-        job_id, number, past, checkpoint = found
-        if not _is_same_script(past.outcome, run):
-            return None
-        own = [note for note in _load_notes(self._context.home.attempt(job_id, number)) if note.run == checkpoint.run]
-        return job_id, run.id, _Earlier(number, past, own)
 
 
 def _ranks_with_random_state(start: Checkpoint | None, outcome: Outcome) -> list[int]:
@@ -299,8 +266,3 @@ def _ranks_with_random_state(start: Checkpoint | None, outcome: Outcome) -> list
     if not (start and start.is_extra) or (outcome.workers and start.framework not in _LOAD_SKIPPED_BATCHES):
         return []
     return [int(found[1]) for file in start.files if (found := re.search(r"/rank(\d+)\.position$", file.path))]
-
-
-def _is_same_script(outcome: Outcome, run: Run) -> bool:
-    scripts: Sequence[str] = [os.path.basename(each.script) for each in outcome.runs]
-    return os.path.basename(run.script) in scripts
