@@ -11,6 +11,7 @@ class Scheduler(NamedTuple):
     kind: str  # its class
     position: float  # how often it has stepped
     period: int = 0  # of a StepLR
+    first_change: int = 0  # the position at which it first changes the rate, where that is known
 
 
 class Order(StrEnum):

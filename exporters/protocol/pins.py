@@ -20,6 +20,7 @@ class Pin(NamedTuple):
         None  # the digest that is on the disk. Once the job has replaced that, the pin is void.
     )
     is_prepared: bool = False  # the command made it before the program began, and makes it again
+    stamp: Optional[Tuple[int, int, int]] = None  # its size then, and the times of its last changes
 
 
 @dataclass(frozen=True)

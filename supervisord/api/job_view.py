@@ -210,6 +210,7 @@ class JobView:
             differences=[mask(comparison.with_ranks(each).get(self._language)) for each in found.differences],
             aspects=[each.aspect for each in found.differences],
             summary=mask(comparison.summary(found).get(self._language)),
+            is_settled=found.is_settled,
             job=str(found.source_job) if found.source_job else None,
         )
 

@@ -36,6 +36,7 @@ class Continuity(TypedDict):
     differences: list[str]
     aspects: list[Aspect]  # one for each difference
     summary: str
+    is_settled: bool  # otherwise evidence is still to come, as a scheduler's next step
     job: str | None  # whose checkpoint the user started this one from
 
 

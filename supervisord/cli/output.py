@@ -107,7 +107,7 @@ def follow(
 def news(job: schemas.Brief, attempt: int) -> list[str]:
     found = [f"warning: {finding['summary']}" for finding in job["findings"] if finding["attempt"] == attempt]
     grades = (each["continuity"] for each in job["attempts"][attempt - 1 : attempt])
-    found += [each["summary"] for each in grades if each and each["grade"] == Grade.EQUIVALENT]
+    found += [each["summary"] for each in grades if each and each["is_settled"] and each["grade"] == Grade.EQUIVALENT]
     outlook = job["after_a_crash"]
     found += [("" if outlook["would_resume"] else "warning: ") + outlook["summary"]] if outlook else []
     return list(map(printable, found))

@@ -34,6 +34,7 @@ class Input:
     is_copied: bool
     is_prepared: bool = False  # it was written after the attempt had begun, as by a wrapper
     is_reread: bool = False  # the program read it again after it had changed
+    is_newcomer: bool = False  # only a restart's start-up read it, and it had changed since the program first began
 
 
 @dataclass

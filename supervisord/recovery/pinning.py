@@ -44,7 +44,9 @@ def of_program(inputs: Inputs, program: str, outputs: Collection[str]) -> dict[s
 
 def as_pins(inputs: Mapping[str, Input]) -> dict[str, Pin]:
     return {
-        path: Pin(each.version.digest, until_training=each.is_reread, is_prepared=each.is_prepared)
+        path: Pin(
+            each.version.digest, until_training=each.is_reread, is_prepared=each.is_prepared, stamp=each.version.stamp
+        )
         for path, each in inputs.items()
         if each.is_copied
     }
@@ -59,9 +61,9 @@ def of_edits(
         if path in outputs or (is_live(path) and path not in named):
             continue
         if is_code(path):
-            pins[path] = Pin(then[path].digest)
+            pins[path] = Pin(then[path].digest, stamp=then[path].stamp)
         elif digest or path in named:  # an old run's folder that has been deleted must not seem to be there
-            pins[path] = Pin(then[path].digest, until_training=True, in_place_of=digest)
+            pins[path] = Pin(then[path].digest, until_training=True, in_place_of=digest, stamp=then[path].stamp)
     return pins
 
 

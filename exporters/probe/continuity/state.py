@@ -31,12 +31,15 @@ def _after_scheduler(call: Call, result: Any) -> None:
 def schedulers(optimizers: Sequence[Any]) -> list[Scheduler]:
     alive = [each for reference in _schedulers if (each := reference()) is not None]
     own = [each for each in alive if any(getattr(each, "optimizer", None) is optimizer for optimizer in optimizers)]
-    return [
-        Scheduler(type(each).__name__, float(each.last_epoch), period if type(period) is int else 0)
-        for each in own[:_MOST_SCHEDULERS]
-        if isinstance(getattr(each, "last_epoch", None), (int, float))
-        for period in [getattr(each, "step_size", 0)]
-    ]
+    counting = (each for each in own[:_MOST_SCHEDULERS] if isinstance(getattr(each, "last_epoch", None), (int, float)))
+    return [_describe(each) for each in counting]
+
+
+def _describe(scheduler: Any) -> Scheduler:
+    kind, period = type(scheduler).__name__, getattr(scheduler, "step_size", 0)
+    period = period if type(period) is int else 0
+    first = min(scheduler.milestones, default=0) if kind == "MultiStepLR" else period * (kind == "StepLR")
+    return Scheduler(kind, float(scheduler.last_epoch), period, int(first))
 
 
 def samples(optimizers: Sequence[Any]) -> list[tuple[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Any
 
 from ...protocol import layout, saving
@@ -131,8 +132,17 @@ def lightning(module: Any) -> None:
         if path := _checkpoint_for():
             call.set(5, "ckpt_path", path)
 
+    def before_best_model(call: Call) -> None:
+        """A restart gets a new folder, and Lightning would then forget its best score so far."""
+        if resume.was_read and resume.run is None and resume.order:
+            callback, state = call.args[0], call.get(1, "state_dict")
+            if state.get("dirpath", callback.dirpath) != callback.dirpath:
+                call.set(1, "state_dict", {**state, "dirpath": callback.dirpath, "last_model_path": ""})
+
     lightning_saver.install(module)
+    callbacks = sys.modules[module.__name__.replace("trainer.trainer", "callbacks")]
     Part("Lightning resume").wrap(module.Trainer, "fit", before_fit)
+    Part("Lightning best model").wrap(callbacks.ModelCheckpoint, "load_state_dict", before_best_model)
     saves.part.wrap(module.Trainer, "save_checkpoint", before_save, after_save)
 
 

@@ -1,5 +1,6 @@
 """Noting which of its own files a process reads and writes. Every interpreter imports it, so it is bare."""
 
+import _thread
 import os
 import stat
 import sys
@@ -21,6 +22,8 @@ _OF_PYTHON = tuple(
 )
 _MOST_MODULES, _MOST_OTHERS, _MOST_IN_A_WORKER = 1000, 500, 16
 
+real_status = os.stat  # once files are served, `os.stat` shows them as they first were
+hashing: "set[int]" = set()  # threads in which it is the probe that opens a file, and not the job
 served: "set[str]" = set()  # as they first were
 is_training = False
 _report: "Report | None" = None  # gets a path, its status if it is read, and whether it is appended to
@@ -62,13 +65,17 @@ def _on_event(event: str, args: "tuple[Any, ...]") -> None:
     file = args[event == "os.rename"]
     if _is_busy or isinstance(file, int) or (type(file) is str and "-packages/" in file):
         return
+    if hashing and _thread.get_ident() in hashing:
+        return
     _is_busy = True
     try:
         path = os.path.abspath(os.fsdecode(file))
         if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
             note_read(_source_of(path))
         elif "/__pycache__/" not in path and is_own(path):
-            _note_write(path, event == "open" and bool(args[2] & os.O_APPEND))
+            is_appended = event == "open" and bool(args[2] & os.O_APPEND)
+            if is_appended or event == "os.rename" or os.path.exists(path):
+                _note_write(path, is_appended)
     except (OSError, ValueError, TypeError):  # the job's own call is about to fail in the same way
         pass
     finally:
@@ -84,7 +91,7 @@ def note_read(path: str) -> None:
     is_module = path.endswith(".py")
     if not ((_left[is_module] > 0 or path in _seen) and is_own(path)) or _seen.get(path) == "written":
         return
-    status = os.stat(path)
+    status = real_status(path)
     stamp = "served" if path in served else (status.st_size, status.st_mtime_ns)
     if stat.S_ISREG(status.st_mode) and _seen.get(path) != stamp and _left[is_module] > -_MOST_OTHERS:
         _seen[path] = stamp
@@ -94,7 +101,7 @@ def note_read(path: str) -> None:
 
 def _note_write(path: str, is_appended: bool) -> None:
     """A file that the job has read, or that was there before it, is no setting if the job changes it."""
-    if _seen.get(path) == "written" or len(_seen) > 4 * _MOST_MODULES or not (is_appended or os.path.exists(path)):
+    if _seen.get(path) == "written" or len(_seen) > 4 * _MOST_MODULES:
         return
     _seen[path] = "written"
     if not _report and "torch" not in sys.modules and path.endswith(startup.SOURCES):

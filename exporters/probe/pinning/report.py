@@ -62,7 +62,7 @@ def _before_first_step(states: dict[str, int], is_resumed: bool) -> None:
     if not channel.rank:
         for path in _read_natively():
             with contextlib.suppress(OSError):
-                _of_file(path, os.stat(path), False, is_native=True)
+                _of_file(path, reads.real_status(path), False, is_native=True)
         channel.send(LibrariesSeen(_libraries()))
     reads.is_training = True
 

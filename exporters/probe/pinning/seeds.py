@@ -115,7 +115,12 @@ def of_python(random: "Any") -> None:
 
 def of_numpy(random: "Any") -> None:
     original = random.seed
-    _adopt("numpy", lambda value: original(divmod(value, 1 << 32)))
+
+    def seed(value: int) -> None:
+        original(divmod(value, 1 << 32))
+        random.random()  # `datasets` takes the state's next word for a seed, which is a constant before the first draw
+
+    _adopt("numpy", seed)
     _watch(random, "seed", "numpy")
     if draw := getattr(random.bit_generator, "randbits", None):  # where `default_rng()` gets its entropy
         random.bit_generator.randbits = lambda bits: draw(bits) if _is_training or not entropy else _next("numpy")

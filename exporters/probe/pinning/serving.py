@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import importlib.machinery
 import importlib.util
 import os
 import shutil
+import stat
 import sys
 from typing import Any, Dict
 
@@ -38,7 +40,9 @@ class Serving:
         self._serve_modules()
         if self._missing:
             sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
-            os.stat = opening.StandIn(os.stat, self._status)
+        os.stat = opening.StandIn(os.stat, self._status)
+        for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            functions.add(os.stat)
         if sys.argv[0] and self._copy_of(sys.argv[0]):
             self._serve_script()
 
@@ -52,13 +56,17 @@ class Serving:
         prepared = (path for path, pin in self._own.items() if pin.is_prepared)
         differing = [path for path in prepared if path not in self._missing and self._copy_of(path)]
         if differing:
-            later = {path: Pin(self._own[path].digest, in_place_of=self._on_disk(path)) for path in differing}
+            later = {
+                path: Pin(self._own[path].digest, False, self._on_disk(path), stamp=self._own[path].stamp)
+                for path in differing
+            }
             with open(temporary := f"{self._later}.{os.getpid()}", "wb") as file:
                 file.write(wire.encode({**self._left_by_earlier_programs(), **later}))
             os.rename(temporary, self._later)
 
     def _on_disk(self, path: str) -> str:
         """The file's digest, or nothing if it is gone."""
+        reads.hashing.add(_thread.get_ident())
         try:
             status = self._stat(path)
             stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -66,6 +74,8 @@ class Serving:
                 self._digests[path] = stamp, pins.digest_of(_read(path, pins.LARGEST_COPY + 1))
         except OSError:
             return ""
+        finally:
+            reads.hashing.discard(_thread.get_ident())
         return self._digests[path][1]
 
     def _pinned_path(self, name: str) -> str | None:
@@ -74,18 +84,21 @@ class Serving:
         folder, file = os.path.split(path := os.path.abspath(name))
         return next((each for each in (path, os.path.join(os.path.realpath(folder), file)) if each in self._pins), None)
 
+    def _is_due(self, path: str) -> bool:
+        """False where the file itself will do."""
+        pin, now = self._pins[path], self._on_disk(path)
+        return now != pin.digest and pin.in_place_of in (None, now) and not (pin.until_training and reads.is_training)
+
     def _copy_of(self, name: str) -> str | None:
-        """None where the file itself will do."""
         if not (path := self._pinned_path(name)):
             return None
-        pin, now = self._pins[path], self._on_disk(path)
-        if now == pin.digest or pin.in_place_of not in (None, now) or (pin.until_training and reads.is_training):
+        if not self._is_due(path):
             reads.served.discard(path)
             return None
         if path not in reads.served:
             reads.served.update((path, os.path.abspath(name)))
             channel.send(FileRead(self._program, path, is_served=True))
-        return os.path.join(startup.folder, pins.COPIES, pin.digest)
+        return os.path.join(startup.folder, pins.COPIES, self._pins[path].digest)
 
     def _on_open(self, name: str, mode: str) -> str | None:
         if "r" in mode and "+" not in mode:
@@ -107,14 +120,17 @@ class Serving:
             channel.send(FileReplaced(path, copy))
 
     def _status(self, path: Any, *args: Any, **kwargs: Any) -> os.stat_result:
-        """A script may ask whether its configuration exists before it opens it."""
-        try:
+        """A cache may be keyed by a file's time. The old content must not get there under the new key."""
+        name = None if kwargs.get("dir_fd") or _thread.get_ident() in reads.hashing else opening.name_of(path)
+        pinned = self._pinned_path(name) if name else None
+        if not (pinned and self._is_due(pinned)):
             return self._stat(path, *args, **kwargs)
-        except FileNotFoundError:
-            name = opening.name_of(path)
-            if not (name and self._pinned_path(name) in self._missing and (copy := self._copy_of(name))):
-                raise
-            return self._stat(copy)
+        pin = self._pins[pinned]
+        if self._on_disk(pinned):
+            status = self._stat(path, *args, **kwargs)
+        else:  # a script may ask whether its configuration exists before it opens it
+            status = self._stat(os.path.join(startup.folder, pins.COPIES, pin.digest))
+        return _with_stamp(status, *pin.stamp) if pin.stamp and stat.S_ISREG(status.st_mode) else status
 
     def _serve_modules(self) -> None:
         """Past `__pycache__`, which holds the edited module's code and must go on doing so."""
@@ -156,6 +172,14 @@ class Serving:
 
         vars(listen)["__cantrace__"] = True  # or no debugger or profiler would see the script
         sys.addaudithook(listen)
+
+
+def _with_stamp(status: os.stat_result, size: int, modified: int, changed: int) -> os.stat_result:
+    fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_") and "time" in name}
+    fields.update(st_blksize=status.st_blksize, st_blocks=status.st_blocks, st_rdev=status.st_rdev)
+    for name, time in (("st_mtime", modified), ("st_ctime", changed)):
+        fields.update({name: time // 10**9 + time % 10**9 * 1e-9, f"{name}_ns": time})  # as Python rounds it
+    return os.stat_result((*status[:6], size, status[7], modified // 10**9, changed // 10**9), fields)
 
 
 def _read(path: str, most: int = -1) -> bytes:

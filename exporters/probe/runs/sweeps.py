@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 from types import CodeType
-from typing import Iterator, List, NamedTuple
+from typing import Collection, Iterator, List, NamedTuple
 
 from ..process import stack
 
@@ -48,7 +48,7 @@ def is_trial(built: Stack, stepping: Stack, optimizer: str) -> bool:
         if then[:2] != now[:2]:
             break
         if not stack.is_foreign(now.code.co_filename) and (tree := _parse(now.code.co_filename)):
-            around = _around(tree, now.line)
+            around = _around(tree, now.line, {site.code.co_name for site in stepping[depth + 1 :]})
             # Built and stepped within one call, as in `train(rate)`; or built here, as in `SGD(...)`.
             is_one_call = then.line == now.line
             maker = built[depth + 1].code.co_name if depth + 1 < len(built) else ""
@@ -94,13 +94,16 @@ def _covers(node: ast.AST, line: int) -> bool:
     return bool(getattr(node, "lineno", line + 1) <= line <= getattr(node, "end_lineno", 0))
 
 
-def _around(tree: ast.Module, line: int) -> list[ast.AST]:
+def _around(tree: ast.Module, line: int, running: Collection[str] = ()) -> list[ast.AST]:
     """The line's function or module, and the statements in it that hold the line, outermost first."""
     around: list[ast.AST] = [tree]
     while inner := [node for node in ast.iter_child_nodes(around[-1]) if _covers(node, line)]:
         if not isinstance(inner[-1], (ast.stmt, ast.ExceptHandler)):
             break
-        around = [inner[-1]] if isinstance(inner[-1], _SCOPES) else [*around, inner[-1]]
+        # Of several on one line, the one that calls a function which is running.
+        calling = (node for node in inner[:-1] if isinstance(node, ast.stmt) and {*_calls([node])} & {*running})
+        chosen = next(calling, inner[-1])
+        around = [chosen] if isinstance(chosen, _SCOPES) else [*around, chosen]
     return around
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -97,7 +98,13 @@ class Grader:
         self.windows = self._windows(new, *reference) if reference else {}
         found = comparison.compare(self.windows)
         edits = self._edits(reference[0].number if reference else self._attempt.number - 1)
-        more = [*edits, *self._of_inputs(), *self._of_libraries(), *self._of_length(has_succeeded)]
+        more = [
+            *edits,
+            *self._of_inputs(),
+            *self._of_newcomers(),
+            *self._of_libraries(),
+            *self._of_length(has_succeeded),
+        ]
         if new and not reference and self._is_split_unseen:
             more.append(Difference.of(Aspect.GLOBAL_BATCH, say.BATCH_UNCHECKED, Severity.UNCHECKED))
         found = dataclasses.replace(
@@ -173,6 +180,7 @@ class Grader:
             ranks_with_random_state=_ranks_with_random_state(start, earlier.past.outcome),
             is_framework=bool((start and start.framework) or plan.trainer_arguments),
             planned_steps=eta.of(self._seen, self._observer.clock)[0],
+            planned_epochs=eta.planned_epochs(self._seen),
             reads_shards=earlier.past.outcome.reads_while_training > 0,
         )
         by_rank: dict[int, list[StateNoted]] = {}
@@ -214,6 +222,20 @@ class Grader:
                 said = say.INPUT_CHANGED(path=pinning.listed([path], self._attempt.spec.cwd)[0])
                 aspect = Aspect.CODE if pinning.is_code(path) else Aspect.DATA_SET
                 yield Difference.of(aspect, said, Severity.TOO_LATE if changed[path] else Severity.CHANGES)
+
+    def _of_newcomers(self) -> Iterator[Difference]:
+        """What lies with the checkpoints is state, and the same batches show that a file does not matter."""
+        if not self.windows or any(each.has_same_data or each.is_identical for each in self.windows.values()):
+            return
+        cwd = os.path.realpath(self._attempt.spec.cwd)
+        outputs = {file.path for past in self._past for each in past.checkpoints for file in each.files}
+        folders = {os.path.dirname(each.path) + "/" for past in self._past for each in past.checkpoints}
+        beside = tuple(folder for folder in folders if not f"{cwd}/".startswith(folder))
+        since = max(each.number for each in self._earlier)
+        inputs = pinning.of_program(self._observer.recorder.inputs, program_of(self._run or EVERY_RUN), outputs)
+        paths = [path for path, each in inputs.items() if each.is_newcomer and each.attempt > since]
+        if paths := [path for path in paths if not path.startswith(beside) and "cache" not in path.removeprefix(cwd)]:
+            yield Difference.of(Aspect.DATA_SET, say.NEW_INPUT(paths=pinning.listed(paths, cwd)), Severity.CHANGES)
 
     def _of_libraries(self) -> Iterator[Difference]:
         past = [self._source.past] if self._source else self._past

@@ -27,6 +27,7 @@ class Recorder:
     def __init__(self, context: Context, job: Job, executor: Executor) -> None:
         self._copies, self._spec, self._on_disk = context.copies, job.spec, executor.on_disk
         self._number, self._began = job.attempts[-1].number, job.attempts[-1].started or time.time()
+        self._starts = [each.started or 0.0 for each in job.attempts]
         self._stored = stored.StoredPins(context.home.job(job.id))
         self.inputs = self._stored.inputs()
         self.changed: dict[tuple[str, str], bool] = {}  # by program and path: whether it showed only during training
@@ -102,6 +103,17 @@ class Recorder:
                 self.changed.setdefault((read.program, read.path), read.is_training)
         if new and len(self.inputs.read) < _MOST_PROGRAMS:
             self._copy([*new.values(), *self._made_with(list(new.values()))])
+            for read in filter(self._is_newcomer, new.values()):
+                self.inputs.read[read.program][read.path].is_newcomer = True
+
+    def _is_newcomer(self, read: FileRead) -> bool:
+        """A library that finds a data file in its cache never opens it, until the file has changed."""
+        own = self.inputs.read.get(read.program, {})
+        if read.path not in own or read.is_served or read.is_training or read.is_native or self._is_prepared(read):
+            return False
+        first = min(each.attempt for each in own.values())
+        is_output = any(read.path in paths for paths in self.inputs.written.values())
+        return first < self._number and read.status[1] / 1e9 > self._starts[first - 1] and not is_output
 
     def _differs(self, read: FileRead, known: Input) -> bool:
         stamp, digest = self._on_disk(sources.digests, [read.path]).get(read.path, (None, ""))

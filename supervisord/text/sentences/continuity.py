@@ -7,6 +7,10 @@ EDITS_TAKEN = Text("code: the restart took your edits to {paths:list}", "代码�
 INPUT_CHANGED = Text(
     "data set or settings: {path} is not as the run first read it", "数据或配置：{path} 与训练最初读到的不同"
 )
+NEW_INPUT = Text(
+    "data set or settings: the restart read {paths:list}, which changed while the job ran",
+    "数据或配置：重启后读取了 {paths:list}，而它在任务运行期间被修改过",
+)
 LIBRARIES = Text("libraries: {changes:list}", "依赖库：{changes:list}")
 OTHER_DATA_SET = Text(
     "data set: it has other samples ({new} now, {old} before), as after a new split",

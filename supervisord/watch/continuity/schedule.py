@@ -100,7 +100,14 @@ def _behind(window: Window) -> Iterator[tuple[int, Scheduler, Scheduler]]:
     for index, (old, new) in enumerate(zip(then, window.new[0].schedulers, strict=False)):
         is_in_phase = old.period and (old.position - new.position) % old.period == 0
         if old.kind == new.kind not in _NEEDS_NONE and new.position < old.position - 1 and not is_in_phase:
-            yield index, old, new
+            yield from [(index, old, new)] * (not _never_acts(window, old))
+
+
+def _never_acts(window: Window, scheduler: Scheduler) -> bool:
+    """The run ends before its first milestone."""
+    is_by_step = _paces(window.new).get(scheduler.kind, 0) > 0
+    length = window.announced.planned_steps if is_by_step else window.announced.planned_epochs
+    return bool(length and scheduler.position < length <= scheduler.first_change)
 
 
 def _after_a_step(window: Window, index: int) -> tuple[float, float | None] | None:

@@ -25,6 +25,7 @@ class Announced:
     ranks_with_random_state: Sequence[int] = ()  # that a save of ours restores
     is_framework: bool = False  # it accumulates, and not the script
     planned_steps: int | None = None
+    planned_epochs: int | None = None
     reads_shards: bool = False  # the run opened new files as it trained
 
 

@@ -55,6 +55,7 @@ def test_a_script_that_would_go_on_to_another_model(tmp_path, script):
     "script",
     [
         TRAIN + "train()",
+        TRAIN + "train(); print([each for each in (1, 2)])",
         TRAIN + "train()\nmodel.train()",
         TRAIN + "if model:\n    train(1)\nelse:\n    train(2)",
         TRAIN + "def main():\n    if model:\n        return train(1)\n    train(2)\nmain()",

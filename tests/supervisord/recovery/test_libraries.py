@@ -44,3 +44,32 @@ def test_a_trainer_that_diverges_and_rotates_its_checkpoints_is_rolled_back(medi
     assert causes(job) == ["divergence", "success"]
     assert "checkpoint-3" in job["attempts"][1]["resumed_from"]
     assert all(0 < truth["loss"] < 10 for truth in result(medic)["truths"])
+
+
+BEST_AT_FIRST = """
+import os, lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Linear(2, 1)
+    def training_step(self, x):
+        if self.global_step == 14 and not os.path.exists("died"):
+            open("died", "w").close()
+            os.kill(os.getpid(), 9)
+        self.log("score", float(self.current_epoch), on_epoch=True, on_step=False)
+        return self.net(x).pow(2).mean()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+best = lightning.pytorch.callbacks.ModelCheckpoint(monitor="score")
+newest = lightning.pytorch.callbacks.ModelCheckpoint(filename="newest")
+loader = torch.utils.data.DataLoader(torch.randn(16, 2), 4)
+lightning.Trainer(max_epochs=6, callbacks=[best, newest]).fit(Model(), loader)
+print("BEST", best.best_model_path)
+"""
+
+
+def test_lightning_keeps_its_best_model_though_the_restart_has_another_folder(medic):
+    (medic.work / "fit.py").write_text(BEST_AT_FIRST)
+    job = medic.run("python", "fit.py")
+    assert (job["attempts"][1]["resumed_step"], len(list(medic.work.glob("lightning_logs/*")))) == (12, 2)
+    assert medic("logs", job["id"]).stdout.rstrip().endswith("version_0/checkpoints/epoch=0-step=4.ckpt")

@@ -71,6 +71,7 @@ def test_a_resume_that_the_user_starts_is_graded_and_never_stopped(medic, tmp_pa
 
 
 def test_runs_that_are_left_unseeded_still_differ_from_each_other(medic):
-    draws = "import random, numpy, lean; print(random.random(), numpy.random.rand(), lean.torch.rand(1).item())"
+    draws = "import random, numpy, lean; _, words, at, *_ = numpy.random.get_state(); print(words[at % 624]); "
+    draws += "print(random.random(), numpy.random.rand(), lean.torch.rand(1).item())"
     job = medic.run("bash", "-c", f"for i in 1 2; do python -c '{draws}'; done")
-    assert len(set(medic("logs", job["id"]).stdout.split())) == 6
+    assert len(set(medic("logs", job["id"]).stdout.split())) == 8

@@ -134,3 +134,13 @@ def test_a_rank_that_saves_nothing_is_compared_by_its_losses():
 def test_the_length_after_a_split(steps, options, severity):
     found = length.after_splits([BatchSplit(64, 2)], steps, 2, 64, options)
     assert (found and found.severity) == severity
+
+
+@pytest.mark.parametrize(("epochs", "grade"), [(40, "exact"), (100, "differs"), (None, "differs")])
+def test_a_scheduler_that_has_lost_its_place_counts_only_if_the_run_comes_to_its_milestone(epochs, grade):
+    def at(step, position):
+        return note(step, lr=0.1, schedulers=[Scheduler("StepLR", position, 50, 50)])
+
+    old, new = ([at(step, position) for step in range(SAVED + 1, SAVED + STEPS + 1)] for position in (2, 0))
+    window = Window(new, old, SAVED, later=[*new, at(SAVED + 50, 1)], announced=Announced(planned_epochs=epochs))
+    assert comparison.compare({0: window}).grade == grade

@@ -97,6 +97,7 @@ def test_a_restart_reads_the_wrapper_the_modules_and_the_settings_as_they_were(m
     assert seen(medic, job, 2) == seen(medic, job, 1)
     assert seen(medic, job, 2)[0] == FIRST
     assert found["attempts"][1]["continuity"]["grade"] == "exact"
+    assert {each["kind"] for each in found["findings"]} == {"files_pinned"}
     traceback = medic("logs", job, "--attempt", 2).stdout.partition("Traceback")[2]
     assert ("# of script one" in traceback, "KeyError('line one')" in traceback) == (True, True)
     assert [line.split('"')[1] for line in traceback.splitlines() if line.startswith("  File")] == [
@@ -118,6 +119,35 @@ def test_files_that_another_branch_does_not_have_are_served_too(medic, project, 
     kill(project)
     assert causes(medic.finish(job)) == ["killed", "success"]
     assert seen(medic, job, 2) == seen(medic, job, 1)
+
+
+CACHED = """
+import os
+key = f"cache-{os.path.getmtime('rows.csv')}-{os.stat('rows.csv').st_size}"
+if not os.path.exists(key):
+    text = open("rows.csv").read()
+    open(key, "w").write(text)
+scale = float(open(key).read())
+"""
+
+
+@pytest.mark.every_case
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_data_file_behind_a_cache_is_served_or_named_and_the_cache_stays_true(medic, project, is_cached):
+    (project / "main.py").write_text(CACHED + MAIN.replace("step / 30", "scale * step / 30"))
+    (project / "rows.csv").write_text("1")
+    fill_cache = [BIN / "python", "-c", CACHED + "print(scale)"]
+    if is_cached:
+        subprocess.run(fill_cache, cwd=project, check=True)
+    job = medic.submit("python", "main.py")
+    wait_until_held(project)
+    until(lambda: medic.job(job)["checkpoints"])
+    (project / "rows.csv").write_text("1.01")
+    kill(project)
+    last = medic.finish(job, "failed" if is_cached else "succeeded")["attempts"][-1]
+    assert last["continuity"]["grade"] == ("differs" if is_cached else "exact")
+    assert ("rows.csv" in last["decision"]["reason"]) == is_cached
+    assert subprocess.check_output(fill_cache, cwd=project) == b"1.01\n"
 
 
 def test_a_restart_by_hand_takes_the_edits_and_records_them(medic, project):
