@@ -25,6 +25,7 @@ _GLANCE = 500  # entries of a folder, after which one that has shown no code is 
 _NOT_THE_PROJECTS = {"__pycache__", "node_modules", "site-packages", "wandb", "mlruns", "lightning_logs"}
 _OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 16
+_LEAST_SAMPLES, _NO_SAMPLES = 16, ("", ".py", ".sh", ".yaml", ".yml", ".toml", ".md", ".log", ".out", ".err")
 _GIT_SECONDS, _LARGEST_DIFF = 5, 256 << 10
 
 
@@ -117,16 +118,31 @@ def read(paths: Iterable[str]) -> dict[str, tuple[Stamp, bytes]]:
 
 
 def digests(paths: Iterable[str]) -> dict[str, tuple[Stamp, str]]:
-    """A very large file is known by samples of it."""
+    """Of files, and of folders, whose paths end in a slash."""
     found = {}
     for path in paths:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            digest, stamp = hashlib.sha256(), _stamp(os.fstat(file.fileno()))
-            stride = _SAMPLE_BYTES if stamp[0] <= LARGEST_HASHED else stamp[0] // _SAMPLES
-            for offset in range(0, stamp[0], stride):
-                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
-            found[path] = stamp, digest.hexdigest()[:32]
+        with contextlib.suppress(OSError):
+            found[path] = _of_folder(path) if path.endswith("/") else _of_file(path)
     return found
+
+
+def _of_file(path: str) -> tuple[Stamp, str]:
+    """A very large file is known by samples of it."""
+    with open(path, "rb") as file:
+        digest, stamp = hashlib.sha256(), _stamp(os.fstat(file.fileno()))
+        stride = _SAMPLE_BYTES if stamp[0] <= LARGEST_HASHED else stamp[0] // _SAMPLES
+        for offset in range(0, stamp[0], stride):
+            digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
+    return stamp, digest.hexdigest()[:32]
+
+
+def _of_folder(path: str) -> tuple[Stamp, str]:
+    """By the names of its samples or shards: the files of any kind of which it has many."""
+    stamp, kinds = _stamp(os.stat(path)), collections.defaultdict(list)
+    for name in os.listdir(path):
+        kinds[os.path.splitext(name)[1]].append(name)
+    many = (names for kind, names in kinds.items() if len(names) >= _LEAST_SAMPLES and kind not in _NO_SAMPLES)
+    return stamp, pins.digest_of(os.fsencode("/".join(sorted(itertools.chain.from_iterable(many)))))
 
 
 def ends(paths: Iterable[str]) -> dict[str, tuple[int, str]]:

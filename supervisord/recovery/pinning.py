@@ -20,6 +20,10 @@ def is_code(path: str) -> bool:
     return path.endswith(CODE)
 
 
+def is_folder(path: str) -> bool:
+    return path.endswith("/")
+
+
 def is_live(path: str) -> bool:
     name = os.path.basename(path).lower()
     is_setting = name.endswith((".yaml", ".yml", ".toml", ".gin")) and "conf" in path.lower()
@@ -28,17 +32,28 @@ def is_live(path: str) -> bool:
 
 def is_worth_a_copy(path: str) -> bool:
     """A few hundred of a million pictures would serve no restart."""
-    return not path.lower().endswith(_MEDIA)
+    return not path.lower().endswith((*_MEDIA, "/"))
 
 
 def of_program(inputs: Inputs, program: str, outputs: Collection[str]) -> dict[str, Input]:
     """What it read and must read again. `outputs` are the checkpoints."""
     own, anyones = set(inputs.written.get(program, ())), {path for paths in inputs.written.values() for path in paths}
-    return {
+    found = {
         path: each
         for path, each in inputs.read.get(program, {}).items()
         if not (path in own or is_live(path) or (each.is_reread and path in anyones))
         and not (path in outputs and not each.is_prepared)
+    }
+    # A folder that it has listed counts if it writes nothing there, and reads from it, or from a class beside it.
+    read = {os.path.dirname(path) for path in found if not (is_folder(path) or is_code(path))}
+    listed = {folder for folder in read if f"{folder}/" in found}
+    parents = {parent for parent in map(os.path.dirname, listed) if f"{parent}/" in found}
+    written = {os.path.dirname(path) for path in (*own, *outputs)}
+    return {
+        path: each
+        for path, each in found.items()
+        if not is_folder(path)
+        or (path[:-1] not in written and (path[:-1] in listed or os.path.dirname(path[:-1]) in parents))
     }
 
 

@@ -20,7 +20,7 @@ _OF_PYTHON = tuple(
     for prefix in {sys.prefix, sys.base_prefix}
     for name in ("lib/", "lib64/", "bin/", "share/", "pyvenv")
 )
-_MOST_MODULES, _MOST_OTHERS, _MOST_IN_A_WORKER = 1000, 500, 16
+_MOST_MODULES, _MOST_OTHERS, _MOST_IN_A_WORKER, _MOST_FOLDERS = 1000, 500, 16, 2000
 
 real_status = os.stat  # once files are served, `os.stat` shows them as they first were
 hashing: "set[int]" = set()  # threads in which it is the probe that opens a file, and not the job
@@ -30,11 +30,13 @@ _report: "Report | None" = None  # gets a path, its status if it is read, and wh
 _waiting: "list[tuple[str, os.stat_result | None, bool]]" = []
 _seen: "dict[str, object]" = {}
 _left = {True: _MOST_MODULES, False: _MOST_OTHERS}
+_listed: "set[str]" = set()
 _is_busy = False
 
 
 def install() -> None:
     audit.listen(("open", "os.rename", "os.remove"), _on_event)
+    audit.listen(("os.listdir", "os.scandir"), _on_listing)
     os.register_at_fork(after_in_child=_after_fork)
 
 
@@ -80,6 +82,19 @@ def _on_event(event: str, args: "tuple[Any, ...]") -> None:
         pass
     finally:
         _is_busy = False
+
+
+def _on_listing(_: str, args: "tuple[Any, ...]") -> None:
+    """The names in a folder of samples are part of the data set. A folder's path ends in a slash."""
+    if is_training or isinstance(args[0], int) or len(_listed) >= _MOST_FOLDERS:
+        return
+    try:
+        path = os.path.join(os.path.abspath(os.fsdecode(args[0] or ".")), "")
+        if path not in _listed and is_own(path) and "importlib" not in sys._getframe(2).f_code.co_filename:
+            _listed.add(path)
+            _tell(path, real_status(path), False)
+    except (OSError, ValueError, TypeError):  # the job's own call is about to fail in the same way
+        pass
 
 
 def _source_of(path: str) -> str:

@@ -109,7 +109,8 @@ class Recorder:
     def _is_newcomer(self, read: FileRead) -> bool:
         """A library that finds a data file in its cache never opens it, until the file has changed."""
         own = self.inputs.read.get(read.program, {})
-        if read.path not in own or read.is_served or read.is_training or read.is_native or self._is_prepared(read):
+        is_opened = not (read.is_served or read.is_native or pinning.is_folder(read.path))
+        if read.path not in own or not is_opened or read.is_training or self._is_prepared(read):
             return False
         first = min(each.attempt for each in own.values())
         is_output = any(read.path in paths for paths in self.inputs.written.values())
@@ -117,7 +118,7 @@ class Recorder:
 
     def _differs(self, read: FileRead, known: Input) -> bool:
         stamp, digest = self._on_disk(sources.digests, [read.path]).get(read.path, (None, ""))
-        is_same_size = read.status[0] == known.version.stamp[0]
+        is_same_size = read.status[0] == known.version.stamp[0] or pinning.is_folder(read.path)
         # Of a file that has changed once more, only the size is known.
         return not is_same_size or (stamp == read.status and known.version.digest not in ("", digest))
 
@@ -127,7 +128,8 @@ class Recorder:
     def _made_with(self, reads: list[FileRead]) -> list[FileRead]:
         """A wrapper that makes train.txt makes test.txt too, which only a later program reads."""
         found = []
-        for read in [read for read in reads if self._is_prepared(read) and not read.is_training][:_MOST_TOGETHER]:
+        files = (read for read in reads if not (read.is_training or pinning.is_folder(read.path)))
+        for read in list(filter(self._is_prepared, files))[:_MOST_TOGETHER]:
             for path, stamp in self._on_disk(sources.siblings, read.path, _MOST_TOGETHER).items():
                 sibling = FileRead(read.program, path, stamp)
                 is_made_before = stamp[2] / 1e9 < read.time and abs(stamp[2] - read.status[2]) < _TOGETHER_NS

@@ -52,6 +52,7 @@ def _main(attempt: schemas.Attempt) -> list[str]:
 
 def _start_of(diff: str) -> list[str]:
     changed = [line for line in diff.splitlines() if line.startswith(("+", "-")) and not line.startswith("--- ")]
+    changed = changed or diff.splitlines()  # as of an empty file, or of a new mode
     more = len(changed) - _DIFF_LINES
     rest = [f"  ... and {more} more lines, which `show --json` and `report` have"] * (more > 0)
     return [f"  {line[:160]}" for line in changed[:_DIFF_LINES]] + rest

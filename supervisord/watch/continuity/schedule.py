@@ -17,7 +17,9 @@ _NEEDS_NONE = ("ExponentialLR", "ReduceLROnPlateau")
 
 def differences(window: Window) -> Iterator[Difference]:
     if not (window.announced.is_rate_edited or window.announced.is_batch_shrunk):
-        found = [each for each in (_of_pace(window), _of_rates(window), _of_position(window)) if each]
+        found = [
+            each for each in (_of_pace(window), _of_rates(window), _of_position(window), _of_first_step(window)) if each
+        ]
         yield from sorted(found, key=lambda each: each.severity != Severity.CHANGES)[:1]
 
 
@@ -136,4 +138,13 @@ def _of_position(window: Window) -> Difference | None:
         repeats = then and latest and after[1] and _is_same(after[1], then) and not _is_same(then, latest)
         is_lost = repeats or old.kind.startswith(_NEEDS_POSITION)
         return _changes(said) if is_lost else Difference.of(Aspect.SCHEDULE, said)
+    return None
+
+
+def _of_first_step(window: Window) -> Difference | None:
+    """One step behind is only a lag now, but a scheduler that is back at 0 would lose more from a later checkpoint."""
+    for old, new in zip(window.saved.schedulers if window.saved else (), window.new[0].schedulers, strict=False):
+        is_needed = old.kind == new.kind not in _NEEDS_NONE and old.period != 1 and not _never_acts(window, old)
+        if is_needed and (old.position, new.position) == (1, 0):
+            return Difference.of(Aspect.SCHEDULE, say.SCHEDULER_POSITION(kind=old.kind, new=0, old=1))
     return None

@@ -144,3 +144,13 @@ def test_a_scheduler_that_has_lost_its_place_counts_only_if_the_run_comes_to_its
     old, new = ([at(step, position) for step in range(SAVED + 1, SAVED + STEPS + 1)] for position in (2, 0))
     window = Window(new, old, SAVED, later=[*new, at(SAVED + 50, 1)], announced=Announced(planned_epochs=epochs))
     assert comparison.compare({0: window}).grade == grade
+
+
+@pytest.mark.parametrize(("saved_at", "aspects"), [(1, ["schedule"]), (0, [])])
+def test_a_scheduler_that_is_not_restored_shows_after_the_first_epoch(saved_at, aspects):
+    def at(step, position, **changes):
+        return note(step, lr=0.1, schedulers=[Scheduler("StepLR", position, 5, 5)], **changes)
+
+    old, new = ([at(step, position) for step in range(SAVED + 1, SAVED + STEPS + 1)] for position in (1, 0))
+    window = Window(new, [at(SAVED, saved_at, is_save=True), *old], SAVED)
+    assert [each.aspect for each in comparison.compare({0: window}).differences] == aspects

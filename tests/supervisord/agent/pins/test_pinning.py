@@ -121,6 +121,28 @@ def test_files_that_another_branch_does_not_have_are_served_too(medic, project, 
     assert seen(medic, job, 2) == seen(medic, job, 1)
 
 
+LISTS = """
+import glob
+names = [open(name).read() and name for name in sorted(glob.glob("samples/*/*.png"))[:3]]
+"""
+
+
+@pytest.mark.every_case
+@pytest.mark.parametrize(("new", "state"), [("samples/dog/new.png", "failed"), ("samples/dog/notes.txt", "succeeded")])
+def test_a_folder_of_samples_that_has_changed_is_named(medic, project, new, state):
+    (project / "main.py").write_text(LISTS + MAIN)
+    for path in (project / f"samples/{kind}/{number}.png" for kind in ("cat", "dog") for number in range(20)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("a picture")
+    job = medic.submit("python", "main.py")
+    wait_until_held(project)
+    until(lambda: medic.job(job)["checkpoints"])
+    (project / new).write_text("another")
+    kill(project)
+    reason = medic.finish(job, state)["attempts"][0]["decision"]["reason"]
+    assert ("samples/dog/ changed" in reason) == (state == "failed")
+
+
 CACHED = """
 import os
 key = f"cache-{os.path.getmtime('rows.csv')}-{os.stat('rows.csv').st_size}"
