@@ -30,6 +30,7 @@ from .earlier_notes import Earlier
 from .observer import Observer
 
 _LOAD_SKIPPED_BATCHES = (Framework.LIGHTNING, Framework.MMENGINE)
+_COUNT_UPDATES = (Framework.TRANSFORMERS, Framework.LIGHTNING)
 _SLOWEST_RANK_SECONDS = 3.0
 _MOST_LOOKS_FOR_A_SOURCE = 3  # runs
 
@@ -128,7 +129,14 @@ class Grader:
         """The restart may replace for good what it was started from."""
         found = self._observer.continuity
         is_sound = found and found.is_compared and found.is_settled and not self.reasons_to_abort
-        return bool(is_sound) and self._observer.proof == Proof.PROVEN
+        return bool(is_sound) and self._observer.proof == Proof.PROVEN and not self._may_count_batches
+
+    @property
+    def _may_count_batches(self) -> bool:
+        """We have split its batches, and only its end shows whether its length is given in those."""
+        plan, start = self._plan, self._plan.checkpoint
+        counts_updates = plan.trainer_arguments or (start and start.framework in _COUNT_UPDATES)
+        return bool(plan.splits) and all(each.keeps_global_batch for each in plan.splits) and not counts_updates
 
     @property
     def _is_split_unseen(self) -> bool:
@@ -251,11 +259,7 @@ class Grader:
             )
         run = next((run for run in seen.runs.all() if run.id == plan.run and run.last_step), None)
         counts = [note.batches for window in self.windows.values() for note in window.new if note.batches]
-        is_kept = plan.splits and all(each.keeps_global_batch for each in plan.splits)
-        counts_updates = plan.trainer_arguments or (
-            start and start.framework in (Framework.TRANSFORMERS, Framework.LIGHTNING)
-        )
-        if has_succeeded and run and run.last_step and counts and is_kept and not counts_updates:
+        if has_succeeded and run and run.last_step and counts and self._may_count_batches:
             rank = next(iter(seen.stepping), None)
             epoch = rank.epochs[0].batches if rank and rank.epochs else None
             options = {

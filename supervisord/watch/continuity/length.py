@@ -43,7 +43,7 @@ def after_splits(
     for name, length in lengths.items():
         if steps * each < length <= taken + batches < length + (epoch or 0) + 2 * batches + 1:
             said = say.ENDED_EARLY(name=name, new=steps, old=round(length / each))
-            return Difference.of(Aspect.LENGTH, said, Severity.TOO_LATE)
+            return Difference.of(Aspect.LENGTH, said, Severity.CHANGES)
     if epochs and not (lengths or epoch):
         return None
     return Difference.of(Aspect.LENGTH, say.LENGTH_UNCHECKED(steps=steps), Severity.UNCHECKED)

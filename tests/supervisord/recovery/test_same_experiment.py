@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 
 from support import experiments
 from support.experiments import PLAIN
@@ -34,7 +35,6 @@ OOM = {"fault": "oom"}
         ({**OOM, "accumulation": "sums", "is_told": True}, STOPPED),
         ({**OOM, "accumulation": "steps its scheduler"}, STOPPED),
         ({**OOM, "accumulation": "divides", "at": 1}, "the same experiment, graded unknown"),
-        ({**OOM, "accumulation": "counts its length", "schedule": "constant"}, TOLD),
         ({"fault": "divergence", "rate_in": "hook"}, EQUIVALENT),
         ({"fault": "divergence", "rate_in": "closure", "schedule": "by hand"}, EQUIVALENT),
     ],
@@ -42,6 +42,15 @@ OOM = {"fault": "oom"}
 )
 def test_an_experiment_beside_its_bare_run(medic, tmp_path, habits, verdict):
     assert experiments.compare(medic, tmp_path, PLAIN | habits) == verdict
+
+
+def test_a_run_that_smaller_batches_cut_short_fails_and_has_its_checkpoint_back(medic, tmp_path):
+    habits = PLAIN | OOM | {"accumulation": "counts its length", "schedule": "constant"}
+    job = experiments.run(medic, tmp_path / "job", habits)
+    last = job["attempts"][-1]
+    assert (job["state"], job["last_cause"], last["continuity"]["aspects"][0]) == ("failed", "gpu_oom", "length")
+    assert [each["step"] for each in job["checkpoints"] if each["available"]][-1] == last["resumed_step"]
+    assert torch.load(tmp_path / "job/work/last.pt", weights_only=False)["step"] == last["resumed_step"]
 
 
 def test_an_aborted_way_is_no_restart_and_the_real_cause_stays(medic, chat, tmp_path):

@@ -126,7 +126,7 @@ def test_a_rank_that_saves_nothing_is_compared_by_its_losses():
     ("steps", "options", "severity"),
     [
         (256, {"--epochs": 8, "--max-iters": 256}, None),
-        (160, {"--epochs": 8, "--max-iters": 256}, Severity.TOO_LATE),
+        (160, {"--epochs": 8, "--max-iters": 256}, Severity.CHANGES),
         (1001, {"max_iters": 1000, "warmup_iters": 100}, None),
         (160, {"--warmup-steps": 256}, Severity.UNCHECKED),
     ],
