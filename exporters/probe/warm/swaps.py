@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import types
 import zlib
 from typing import Any, Iterable
 
 _CALLABLE = (types.FunctionType, types.BuiltinFunctionType)
+_RANDOM_ID = re.compile(r"[0-9a-f-]{32,36}")  # each process draws its own, as Transformers does for its session
 
 
 def digests(names: Iterable[str]) -> dict[str, int]:
@@ -27,4 +29,6 @@ def _describe(value: Any) -> str | None:
         return f"{value.__module__} {value.__name__}"
     if issubclass(kind, type):
         return type.__repr__(value)
+    if kind is str and _RANDOM_ID.fullmatch(value):
+        return None
     return repr(value) if kind in (bool, int, float, str) or kind.__name__ == "dtype" else None

@@ -154,6 +154,14 @@ def test_what_a_script_does_before_an_import_still_holds(medic, name):
     assert (warm, (medic.work / "early").read_text().split()) == (cold, ["False", "True"])
 
 
+def test_a_spare_imports_all_of_an_untouched_library(medic):
+    prepend(
+        medic, "import sys; print('ahead:', 'transformers.trainer' in sys.modules); from transformers import Trainer"
+    )
+    job = kill_and_finish(medic, medic.submit("python", *HOLD), 1)
+    assert "ahead: True" in medic("logs", job["id"]).stdout
+
+
 @pytest.mark.exhaustive
 def test_a_script_that_cannot_start_warm_is_started_cold(medic):
     prepend(medic, "import sys\nif 'torch' in sys.modules: raise ImportError('PyTorch was imported before me')")
