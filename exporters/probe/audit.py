@@ -1,5 +1,6 @@
 """The probe's one audit hook. Every interpreter imports it, so it is bare."""
 
+import _thread
 import sys
 
 TYPE_CHECKING = False
@@ -9,10 +10,27 @@ if TYPE_CHECKING:
     Listener = Callable[[str, "tuple[Any, ...]"], object]
 
 _listeners: "dict[str, list[Listener]]" = {}
+_unheard: "set[int]" = set()  # threads
+
+
+class Unheard:
+    """Within it, it is the probe that works on files in this thread, and not the job."""
+
+    def __enter__(self) -> None:
+        self._was_heard = is_heard()
+        _unheard.add(_thread.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_heard:
+            _unheard.discard(_thread.get_ident())
+
+
+def is_heard() -> bool:
+    return not _unheard or _thread.get_ident() not in _unheard
 
 
 def _hook(event: str, args: "tuple[Any, ...]") -> None:
-    if event in _listeners:
+    if event in _listeners and is_heard():
         for listener in _listeners[event]:
             listener(event, args)
 

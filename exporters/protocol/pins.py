@@ -1,12 +1,25 @@
 """What an attempt is to take as an earlier one had it: files and seeds."""
 
 import hashlib
+import os
+import re
 from dataclasses import dataclass, field
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 COPIES = "pinned"  # a folder beside the probe's settings, in which each copy is named by its digest
 LARGEST_COPY = 16 << 20
 TAIL_BYTES = 4096
+# Results that several jobs add to, pointers to checkpoints, and credentials that expire
+_LIVE = re.compile(
+    r"(?:^|[\W_])(?:results?|metrics?|scores?|logs?|history|progress|summary|leaderboard|status|lock|pid|latest|last"
+    r"|token|secrets?|credentials?|pem|key|crt)(?:$|[\W_])"
+)
+
+
+def has_live_name(path: str) -> bool:
+    name = os.path.basename(path).lower()
+    is_setting = name.endswith((".yaml", ".yml", ".toml", ".gin")) and "conf" in path.lower()
+    return not is_setting and bool(_LIVE.search(name))
 
 
 def digest_of(content: bytes) -> str:

@@ -339,6 +339,7 @@ class StateNoted(Record):
     batches: int = 0
     feed: Optional[Feed] = None
     world_size: int = 1
+    weight: Optional[float] = None  # of a batch's mean loss in the update, where the graph shows that
     loss: Optional[float] = None
     grad_norm: Optional[float] = None
     lr: Optional[float] = None  # that the update used
@@ -357,6 +358,7 @@ class FileRead(Record):
     is_served: bool = False  # the program got the pinned copy
     is_training: bool = False
     is_native: bool = False  # compiled code may read it, which gets no pinned copy
+    content: Optional[str] = None  # of a small file, in base64. It may change before the agent comes to copy it.
 
 
 @dataclass

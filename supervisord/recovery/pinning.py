@@ -1,18 +1,12 @@
 """Which files a restart is given as they first were. What the job itself writes is its output, and stays live."""
 
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping
 
 from ...exporters.probe.startup import CODE
-from ...exporters.protocol.pins import Pin
+from ...exporters.protocol.pins import Pin, has_live_name
 from ..model.pins import Input, Inputs, Version
 
-# Results that several jobs add to, pointers to checkpoints, and credentials that expire
-_LIVE = re.compile(
-    r"(?:^|[\W_])(?:results?|metrics?|scores?|logs?|history|progress|summary|leaderboard|status|lock|pid|latest|last"
-    r"|token|secrets?|credentials?|pem|key|crt)(?:$|[\W_])"
-)
 _MEDIA = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".flac", ".mp3", ".mp4", ".dcm", ".nii.gz")
 
 
@@ -25,9 +19,7 @@ def is_folder(path: str) -> bool:
 
 
 def is_live(path: str) -> bool:
-    name = os.path.basename(path).lower()
-    is_setting = name.endswith((".yaml", ".yml", ".toml", ".gin")) and "conf" in path.lower()
-    return not (is_code(path) or is_setting) and bool(_LIVE.search(name))
+    return not is_code(path) and has_live_name(path)
 
 
 def is_worth_a_copy(path: str) -> bool:

@@ -16,7 +16,7 @@ from ..channel import channel, settings
 from ..patching import Part
 from ..process import identity
 from ..runs.tracker import runs
-from ..tensors import capture
+from ..tensors import capture, graphs
 from ..tensors.optimizers import parameters_of
 from ..tensors.readback import Numbers, Readback
 from ..training.data_position import data_position
@@ -47,6 +47,7 @@ class Notes:
         self._inputs.install(torch)
         self._open()
         steps.on_loss.append(lambda _: run(self._on_loss) if self._left else None)
+        steps.on_graph.append(lambda *args: run(self._on_graph, *args) if self._left else None)
         steps.after_backward.append(lambda: run(self._arm) if self._left else None)
         steps.before_round.append(lambda: run(self._before_round) if self._left else None)
         steps.after_step.append(lambda: run(self._after_step) if self._left or self._is_pending else None)
@@ -91,6 +92,10 @@ class Notes:
             self._values += [("data", model_inputs.sums(tensor)) for tensor in tensors]
         if not note.feed and first._base is not None and first._base.numel() >= STEPS * first.numel():
             note.feed = Feed(Order.FIXED)  # a slice of a tensor that holds the data set
+
+    def _on_graph(self, loss: Any, is_scaled: bool) -> None:
+        if self._note.batches <= 1 and self._note.weight is None:
+            self._note.weight = graphs.weight_of_mean(loss, is_scaled)
 
     def _on_loss(self) -> None:
         self._inputs.disarm()  # activation checkpointing calls modules in the backward pass

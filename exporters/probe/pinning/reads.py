@@ -1,6 +1,5 @@
 """Noting which of its own files a process reads and writes. Every interpreter imports it, so it is bare."""
 
-import _thread
 import os
 import stat
 import sys
@@ -23,7 +22,6 @@ _OF_PYTHON = tuple(
 _MOST_MODULES, _MOST_OTHERS, _MOST_IN_A_WORKER, _MOST_FOLDERS = 1000, 500, 16, 2000
 
 real_status = os.stat  # once files are served, `os.stat` shows them as they first were
-hashing: "set[int]" = set()  # threads in which it is the probe that opens a file, and not the job
 served: "set[str]" = set()  # as they first were
 is_training = False
 _report: "Report | None" = None  # gets a path, its status if it is read, and whether it is appended to
@@ -66,8 +64,6 @@ def _on_event(event: str, args: "tuple[Any, ...]") -> None:
     global _is_busy
     file = args[event == "os.rename"]
     if _is_busy or isinstance(file, int) or (type(file) is str and "-packages/" in file):
-        return
-    if hashing and _thread.get_ident() in hashing:
         return
     _is_busy = True
     try:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import fcntl
 import os
 import stat
 import sys
 
-from ...protocol.pins import Seeds
+from ...protocol.pins import Seeds, has_live_name
 from ...protocol.records import FileChanged, FileRead, LibrariesSeen, SeedsSeen
-from .. import startup
+from .. import audit, startup
 from ..channel import channel
 from ..patching import Part
 from ..process import identity, options, program
@@ -19,6 +20,7 @@ from . import reads, seeds
 # Compiled code reads these, where Python does not see it.
 _NATIVE = (".h5", ".hdf5", ".parquet", ".arrow", ".feather", ".mdb", ".safetensors", ".tfrecord", ".model", ".so")
 _MOST_LIBRARIES = 300
+_LARGEST_SENT, _bytes_left = 16 << 10, 64 << 10
 _part = Part("pinned files")
 
 
@@ -42,7 +44,22 @@ def _of_file(path: str, status: os.stat_result | None, is_appended: bool, is_nat
         channel.send(FileChanged(program.own_id(), path, is_appended))
     elif not (channel.rank or identity.claimed_rank()):  # rank 0 speaks for all
         stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        channel.send(FileRead(program.own_id(), path, stamp, path in reads.served, reads.is_training, is_native))
+        record = FileRead(program.own_id(), path, stamp, path in reads.served, reads.is_training, is_native)
+        if not (record.is_served or is_native or path.endswith((".py", "/")) or has_live_name(path)):
+            record.content = _small_content(path, status)
+        channel.send(record)
+
+
+def _small_content(path: str, status: os.stat_result) -> str | None:
+    global _bytes_left
+    if status.st_size > min(_LARGEST_SENT, _bytes_left):
+        return None
+    _bytes_left -= status.st_size
+    with contextlib.suppress(OSError), audit.Unheard(), open(path, "rb") as file:
+        content, now = file.read(status.st_size), os.fstat(file.fileno())
+        if (now.st_size, now.st_mtime_ns) == (status.st_size, status.st_mtime_ns):
+            return binascii.b2a_base64(content, newline=False).decode()
+    return None
 
 
 def _of_seeds(states: dict[str, int]) -> None:

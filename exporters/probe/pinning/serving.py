@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import importlib.machinery
 import importlib.util
@@ -15,7 +14,7 @@ from typing import Any, Dict
 from ...protocol import pins, wire
 from ...protocol.pins import Pin, Pins
 from ...protocol.records import FileRead, FileReplaced
-from .. import startup
+from .. import audit, startup
 from ..channel import channel
 from . import opening, reads
 
@@ -66,16 +65,14 @@ class Serving:
 
     def _on_disk(self, path: str) -> str:
         """The file's digest, or nothing if it is gone."""
-        reads.hashing.add(_thread.get_ident())
         try:
-            status = self._stat(path)
-            stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            if self._digests.get(path, (None,))[0] != stamp:
-                self._digests[path] = stamp, pins.digest_of(_read(path, pins.LARGEST_COPY + 1))
+            with audit.Unheard():
+                status = self._stat(path)
+                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                if self._digests.get(path, (None,))[0] != stamp:
+                    self._digests[path] = stamp, pins.digest_of(_read(path, pins.LARGEST_COPY + 1))
         except OSError:
             return ""
-        finally:
-            reads.hashing.discard(_thread.get_ident())
         return self._digests[path][1]
 
     def _pinned_path(self, name: str) -> str | None:
@@ -121,7 +118,7 @@ class Serving:
 
     def _status(self, path: Any, *args: Any, **kwargs: Any) -> os.stat_result:
         """A cache may be keyed by a file's time. The old content must not get there under the new key."""
-        name = None if kwargs.get("dir_fd") or _thread.get_ident() in reads.hashing else opening.name_of(path)
+        name = None if kwargs.get("dir_fd") or not audit.is_heard() else opening.name_of(path)
         pinned = self._pinned_path(name) if name else None
         if not (pinned and self._is_due(pinned)):
             return self._stat(path, *args, **kwargs)

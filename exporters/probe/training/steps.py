@@ -51,6 +51,7 @@ class Steps:
         self.has_stepped = False
         self.before_first_step: list[Callable[[], None]] = []
         self.before_update: list[Callable[[], None]] = []
+        self.on_graph: list[Callable[[Any, bool], None]] = []  # with a loss, and whether a scaler has scaled it
         self.before_gradients_apply: list[Callable[[list[Any]], None]] = []
         self.on_loss: list[Callable[[Any], None]] = []
         self.after_backward: list[Callable[[], None]] = []
@@ -105,6 +106,8 @@ class Steps:
             return
         if manual_updates.part.on:
             self._before_manual_backward(loss)
+        for action in self.on_graph:
+            action(loss, bool(self.scaling.scaled))
         self.note_loss(call, self.scaling.true_value(loss))
         if self.step % 10 == 1:
             self.health.loss.is_cross_entropy = graphs.is_cross_entropy(loss)

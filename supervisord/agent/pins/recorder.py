@@ -1,5 +1,6 @@
 """Copying the files that a running attempt's programs read, as soon as the probe names them."""
 
+import base64
 import os
 import time
 from pathlib import Path
@@ -157,7 +158,8 @@ class Recorder:
             ) <= _MOST_HASHED - inputs.hashed_bytes:
                 inputs.hashed_bytes += cost
                 to_hash.add(read.path)
-        files = self._on_disk(sources.read, sorted(to_copy)) if to_copy else {}
+        files = {r.path: (r.status, base64.b64decode(r.content)) for r in reads if r.content and r.path in to_copy}
+        files |= self._on_disk(sources.read, unsent) if (unsent := sorted(to_copy - files.keys())) else {}
         digests = self._copies.put(content for _, content in files.values())
         versions |= {path: Version(files[path][0], digest) for path, digest in zip(files, digests, strict=True)}
         hashed = self._on_disk(sources.digests, sorted(to_hash)) if to_hash else {}

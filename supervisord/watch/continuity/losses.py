@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 
+from ....exporters.protocol.notes import STEPS
 from ....exporters.protocol.records import StateNoted
 from ...model.continuity import Aspect, Difference, Severity
 from ...text.sentences import continuity as say
@@ -68,16 +69,41 @@ def _shift(window: Window, read: Callable[[StateNoted], float | None]) -> tuple[
     return statistics.fmean(new) - statistics.fmean(old), error
 
 
+def _by_the_graph(window: Window) -> float | None:
+    """The logarithm of the factor by which a sample's weight in the loss has changed. No noise is in it."""
+    sides = ([n for n in window.earlier if n.step <= window.step + STEPS], window.new)
+    old, new = ([abs(note.weight) for note in notes if note.weight][-STEPS:] for notes in sides)
+    return math.log(statistics.median(new) * window.announced.split / statistics.median(old)) if old and new else None
+
+
+def _fall(window: Window) -> float:
+    """Of the logarithm of the loss over the last old steps. Learning may go on at that pace."""
+    logs = [math.log(abs(note.loss)) for note in window.before if note.loss and math.isfinite(note.loss)]
+    half = len(logs) // 2
+    is_measured = half and len(window.redone) < _LEAST_PAIRS
+    return max(2 * (statistics.fmean(logs[:half]) - statistics.fmean(logs[half:])), 0.0) if is_measured else 0.0
+
+
 def _of_scale(window: Window) -> Difference | None:
-    """A script may add up its losses and divide its gradients afterwards, so both must have moved."""
-    shifts = [shift for read in (lambda n: n.loss, lambda n: n.grad_norm) if (shift := _shift(window, read))]
-    half_way = math.log(window.announced.split) / 2
-    if shifts and not all(abs(shift) > half_way and shift * shifts[0][0] > 0 for shift, _ in shifts):
+    """A script may add up its losses and divide its gradients afterwards, so the norm must have moved too."""
+    shifts = [each for read in (lambda n: n.loss, lambda n: n.grad_norm) if (each := _shift(window, read))]
+    whole, is_framework = math.log(window.announced.split), window.announced.is_framework
+    unchecked = None if is_framework else Difference.of(Aspect.GRADIENT_SCALE, say.SCALE_UNCHECKED, Severity.UNCHECKED)
+    is_exact = bool(shifts) and not shifts[0][1]
+    if not (is_exact or is_framework) and (expected := _by_the_graph(window)) is not None:
+        if abs(expected) < whole / 2:
+            return None
+        shift, error = _shift(window, lambda n: n.grad_norm) or (0.0, math.inf)
+        if abs(shift - expected) < abs(shift) and abs(shift) > error:
+            return _other_scale(expected)
+        return None if abs(shift) < whole / 2 and abs(shift - expected) > _SURE * error else unchecked
+    if any(abs(shift) < whole / 2 and whole - abs(shift) > _SURE * error for shift, error in shifts):
         return None
-    if any(abs(shift) > _SURE * error for shift, error in shifts) and not (
-        window.announced.is_framework and shifts[0][1]
-    ):
-        said = say.GRADIENT_SCALE(ratio=math.exp(shifts[-1][0]))
-        return Difference.of(Aspect.GRADIENT_SCALE, said, Severity.CHANGES)
-    is_unseen = not window.announced.is_framework
-    return Difference.of(Aspect.GRADIENT_SCALE, say.SCALE_UNCHECKED, Severity.UNCHECKED) if is_unseen else None
+    has_moved = shifts and all(abs(shift) > whole / 2 and shift * shifts[0][0] > 0 for shift, _ in shifts)
+    learnt = _fall(window) if has_moved and not is_exact and shifts[0][0] < 0 else 0.0
+    is_sure = has_moved and any(abs(shift) - learnt > _SURE * error for shift, error in shifts)
+    return _other_scale(shifts[-1][0]) if is_sure and (is_exact or not is_framework) else unchecked
+
+
+def _other_scale(shift: float) -> Difference:
+    return Difference.of(Aspect.GRADIENT_SCALE, say.GRADIENT_SCALE(ratio=math.exp(shift)), Severity.CHANGES)

@@ -17,9 +17,7 @@ _NEEDS_NONE = ("ExponentialLR", "ReduceLROnPlateau")
 
 def differences(window: Window) -> Iterator[Difference]:
     if not (window.announced.is_rate_edited or window.announced.is_batch_shrunk):
-        found = [
-            each for each in (_of_pace(window), _of_rates(window), _of_position(window), _of_first_step(window)) if each
-        ]
+        found = [each for each in (_of_pace(window), _of_rates(window), _of_position(window)) if each]
         yield from sorted(found, key=lambda each: each.severity != Severity.CHANGES)[:1]
 
 
@@ -55,7 +53,8 @@ def _of_rates(window: Window) -> Difference | None:
     had = (old or last[::-1])[0]
     if not old:
         is_restored = window.new[0].schedulers and not any(_behind(window))
-        has_left = abs(new[-1] - had) > max(_NEAR * had, (len(new) + 2) * abs(last[-1] - last[0]))
+        pace = abs(last[-1] - last[0])
+        has_left = any(abs(rate - had) > max(_NEAR * had, (steps + 2) * pace) for steps, rate in enumerate(new[1:], 2))
         is_lost = begins_again and has_left and not is_restored
         return _changes(say.SCHEDULE_BEGINS_AGAIN(new=first[0], old=had)) if is_lost else None
     around = [(last or old[:1])[-1], *old, 2 * old[-1] - [*last, *old][-2:][0]]
@@ -97,11 +96,17 @@ def _of_pace(window: Window) -> Difference | None:
 
 
 def _behind(window: Window) -> Iterator[tuple[int, Scheduler, Scheduler]]:
-    """Each scheduler that stands more than one step before where it stood: its index, then and now."""
+    """Each scheduler that has lost its position: its index, then and now.
+
+    A script that saves before its scheduler's step is rightly one step behind, but it is not behind its own save.
+    """
+    saved = window.saved.schedulers if window.saved else []
     then = next((note.schedulers for note in (*window.redone[:1], window.saved) if note and note.schedulers), [])
     for index, (old, new) in enumerate(zip(then, window.new[0].schedulers, strict=False)):
         is_in_phase = old.period and (old.position - new.position) % old.period == 0
-        if old.kind == new.kind not in _NEEDS_NONE and new.position < old.position - 1 and not is_in_phase:
+        is_unrestored = any(new.position == 0 < each.position for each in saved[index : index + 1])
+        is_behind = is_unrestored or new.position < old.position - 1
+        if old.kind == new.kind not in _NEEDS_NONE and is_behind and not is_in_phase:
             yield from [(index, old, new)] * (not _never_acts(window, old))
 
 
@@ -128,7 +133,7 @@ def _of_position(window: Window) -> Difference | None:
         )
         if after is None:
             return Difference.of(Aspect.SCHEDULE, said)
-        if after[0] >= old.position:
+        if after[0] >= max(old.position, new.position + 2):  # it was told its position
             continue
         # A function of the position may be constant, or add an offset of its own.
         rates = {
@@ -138,13 +143,4 @@ def _of_position(window: Window) -> Difference | None:
         repeats = then and latest and after[1] and _is_same(after[1], then) and not _is_same(then, latest)
         is_lost = repeats or old.kind.startswith(_NEEDS_POSITION)
         return _changes(said) if is_lost else Difference.of(Aspect.SCHEDULE, said)
-    return None
-
-
-def _of_first_step(window: Window) -> Difference | None:
-    """One step behind is only a lag now, but a scheduler that is back at 0 would lose more from a later checkpoint."""
-    for old, new in zip(window.saved.schedulers if window.saved else (), window.new[0].schedulers, strict=False):
-        is_needed = old.kind == new.kind not in _NEEDS_NONE and old.period != 1 and not _never_acts(window, old)
-        if is_needed and (old.position, new.position) == (1, 0):
-            return Difference.of(Aspect.SCHEDULE, say.SCHEDULER_POSITION(kind=old.kind, new=0, old=1))
     return None

@@ -7,7 +7,7 @@ import torch
 
 from support import experiments
 from support.experiments import PLAIN
-from support.harness import causes, until
+from support.harness import causes, release, until
 
 EXACT, EQUIVALENT = (f"the same experiment, graded {grade}" for grade in ("exact", "equivalent"))
 STOPPED, TOLD = "stopped: it would have been another experiment", "another experiment, and the result says so"
@@ -23,6 +23,10 @@ OOM = {"fault": "oom"}
         ({"loses": "all but weights", "schedule": "warm-up"}, STOPPED),
         ({"loses": "scheduler", "schedule": "by epoch", "at": 36}, STOPPED),
         ({"loses": "scheduler", "schedule": "by hand", "is_told": True}, TOLD),
+        ({"loses": "scheduler", "schedule": "by epoch"}, STOPPED),
+        ({"loses": "scheduler", "schedule": "by hand", "at": 11}, STOPPED),
+        ({**OOM, "accumulation": "sums", "dropout": 0.1, "every": 8, "at": 33}, STOPPED),
+        ({**OOM, "schedule": "by hand", "feed": "stream", "at": 11}, EQUIVALENT),
         ({"loses": "data position", "feed": "stream"}, STOPPED),
         ({"loses": "data position"}, EQUIVALENT),
         ({"loses": "optimizer", "rounds": True}, EQUIVALENT),
@@ -42,6 +46,28 @@ OOM = {"fault": "oom"}
 )
 def test_an_experiment_beside_its_bare_run(medic, tmp_path, habits, verdict):
     assert experiments.compare(medic, tmp_path, PLAIN | habits) == verdict
+
+
+def test_a_small_file_is_pinned_though_it_changes_before_the_agent_can_look(medic):
+    script = """
+import os, time
+from lean import torch
+while not os.path.exists("go"):
+    time.sleep(0.01)
+print("read", open("scale.txt").read())
+torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1).step()
+if not os.path.exists("edited"):
+    os.system("echo 2.0 > scale.txt; touch edited")
+    os.kill(os.getpid(), 9)
+"""
+    (medic.work / "t.py").write_text(script)
+    (medic.work / "scale.txt").write_text("1.0")
+    job = medic.submit("python", "t.py")
+    medic.kill_agent()
+    release(medic)
+    until((medic.work / "edited").exists)
+    assert causes(medic.finish(job)) == ["killed", "success"]
+    assert "read 1.0" in medic("logs", job).stdout
 
 
 def test_a_run_that_smaller_batches_cut_short_fails_and_has_its_checkpoint_back(medic, tmp_path):

@@ -115,6 +115,23 @@ def test_other_draws_of_noisy_losses_never_make_another_experiment(seed, redone,
     assert graded(noisy, redone, split=split)[0] != "differs"
 
 
+@pytest.mark.parametrize(
+    ("weight", "losses", "norms", "grade"),
+    [
+        (0.5, 0.4, 0.4, "equivalent"),  # it learns fast
+        (1.0, 1.2, 2.0, "differs"),  # the noise of the loss hides that it is not divided
+        (1.0, 2.0, 1.0, "equivalent"),  # it divides its gradients
+        (0.25, 0.5, 0.5, "differs"),
+    ],
+)
+def test_after_a_split_the_graph_of_the_loss_counts_for_more_than_its_value(weight, losses, norms, grade):
+    old = [note(step, weight=1.0) for step in range(SAVED - 7, SAVED + 1)]
+    new = [note(step, weight=weight, **halved(note(step))) for step in range(SAVED + 1, SAVED + STEPS + 1)]
+    new = [dataclasses.replace(each, loss=each.loss * losses, grad_norm=each.grad_norm * norms) for each in new]
+    saved = dataclasses.replace(note(SAVED + 1, is_save=True, loss=None), step=SAVED)
+    assert comparison.compare({0: Window(new, [*old, saved], SAVED, announced=Announced(split=2))}).grade == grade
+
+
 def test_a_rank_that_saves_nothing_is_compared_by_its_losses():
     first, new = [note(step) for step in range(1, 9)], [note(step) for step in range(101, 109)]
     losses = [StateNoted(each.step, loss=each.loss + 0.3 * (-1) ** each.step, lr=each.lr) for each in new]
