@@ -7,7 +7,7 @@ import select
 import sys
 import time
 
-from ..protocol import wire
+from ..protocol import title, wire
 from ..protocol.devices import Device
 from ..protocol.records import DeviceReadings
 from . import ascend, nvml
@@ -16,6 +16,7 @@ SECONDS = 5
 
 
 def main() -> None:
+    title.rename("devices")
     readers, closed = (nvml.Reader(), ascend.read), select.poll()
     closed.register(1, 0)
     while True:

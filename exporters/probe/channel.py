@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import errno
+import fcntl
 import os
 import socket
+import sys
+import termios
 import time
 
 from ..protocol import layout, orders, wire
@@ -92,6 +96,14 @@ class Channel:
             return False
         self._due[kind] = now + _REMOTE_SECONDS[kind] * 60 ** (os.fstat(file).st_size // _REMOTE_BYTES)
         return True
+
+    def unread(self) -> int:
+        """The bytes that the runner has yet to take."""
+        if self._file is None or self._remote:
+            return 0
+        with contextlib.suppress(OSError):
+            return int.from_bytes(fcntl.ioctl(self._file, termios.FIONREAD, bytes(4)), sys.byteorder)
+        return 0
 
     def after_fork(self) -> None:
         self.rank, self._pid, self.held = None, os.getpid(), None

@@ -13,6 +13,7 @@ from ..protocol.records import ProbeFault
 from .channel import channel
 
 FAILED = object()  # what `after` gets in place of a result when the wrapped call raised
+AGAIN, GO_ON = object(), object()  # what a call's `on_error` may return, so that the job does not see the error
 
 
 def _never() -> bool:
@@ -76,7 +77,12 @@ class Part:
             try:
                 if before:
                     self.run(before, call)
-                result = original(*call.args, **call.kwargs)
+                try:
+                    result = original(*call.args, **call.kwargs)
+                except Exception as error:
+                    if not (way := call.on_error and self.run(call.on_error, error)):
+                        raise
+                    result = original(*call.args, **call.kwargs) if way is AGAIN else None
                 return result
             except BaseException as error:
                 # The job's traceback should read as it would without us.
@@ -103,11 +109,12 @@ def around(owner: Any, name: str, function: Callable[..., Any]) -> None:
 class Call:
     """One call of a wrapped function. `before` may change its arguments, and leave a note for `after`."""
 
-    __slots__ = ("args", "kwargs", "note", "undo")
+    __slots__ = ("args", "kwargs", "note", "on_error", "undo")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
         self.note: Any = None
+        self.on_error: Callable[[Exception], object] | None = None
         self.undo: Callable[[], None] | None = None  # runs even if the part has been switched off since
 
     def get(self, position: int, name: str, default: Any = None) -> Any:

@@ -7,6 +7,7 @@ from .wire import StrEnum
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors")
 SHARD_SUFFIX = ".distcp"  # a part of a folder that torch.distributed.checkpoint wrote
+KEPT_SUFFIX = "~"  # of our links, so that no script's search for its checkpoints finds one
 LARGEST_COPY = 256 << 20  # that is made of a file which cannot be linked
 _NAMED = re.compile(r"ckpt|checkpoint|snapshot|pytorch_model")
 NOT_THE_JOBS = re.compile(r"^/(?:dev|proc|sys)/|/(?:\.cache|\.triton|__pycache__|torchinductor_[^/]*|\w+-packages)/")

@@ -110,9 +110,14 @@ class ProbeSettings:
     checkpoints: Optional[str] = None  # the user's pattern
     keep: Optional[str] = None  # the folder for links to checkpoints
     kept_folders: List[str] = field(default_factory=list)  # with the links of earlier attempts
+    backup_folders: List[str] = field(default_factory=list)  # those of them that hold backups
     kept_inodes: List[int] = field(default_factory=list)  # without devices, which a node numbers its own way
     rescue_file: str = ""
+    claims: Optional[str] = None  # the folder in which the home's jobs say which checkpoints are theirs
+    may_hold_saves: bool = True  # until an older job that writes the same checkpoint has ended
+    runner: List[str] = field(default_factory=list)  # the command that starts a new one
     save_signal: int = 0
+    save_seconds: float = 0.0  # of the slowest save of earlier attempts
     batch_changed: bool = False
     max_workers: Optional[int] = None
     programs: Dict[str, str] = field(default_factory=dict)  # script -> id, for those that are started only once

@@ -434,6 +434,14 @@ class FileWritten(Record):
 
 
 @dataclass
+class FileOpen(Record):
+    """From the runner: one of the job's processes holds it open for writing."""
+
+    KIND = "open"
+    path: str
+
+
+@dataclass
 class Saving(Record):
     """A checkpoint's file or folder is about to be written."""
 
@@ -480,6 +488,16 @@ class Removed(Record):
     step: int
 
 
+@dataclass
+class SaveHeld(Record):
+    """An older job still runs, and writes the same checkpoint."""
+
+    KIND = "save_held"
+    path: str
+    job: int
+    is_waiting: bool
+
+
 FileRecord = Union[Saving, Saved, Renamed, Removed]
 
 
@@ -492,6 +510,15 @@ class CanSave(Record):
 
     KIND = "can_save"
     kind: SaveKind
+    size: int = 0  # in bytes, by an estimate
+
+
+@dataclass
+class SaveBegun(Record):
+    """Of a save that the script did not ask for. A stop waits for it."""
+
+    KIND = "save_begun"
+    seconds: float  # after which the rank gives it up
 
 
 @dataclass
@@ -506,6 +533,7 @@ class ExtraSave(Record):
     refusal: Optional[Refusal] = None
     error: Optional[str] = None
     seconds: float = 0.0
+    is_alone: bool = False  # this rank has written it for all
 
 
 @dataclass

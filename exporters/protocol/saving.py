@@ -11,7 +11,8 @@ from .wire import StrEnum
 
 ORDER_FILE = "save-order.json"  # beside the probe's settings
 _ORDER_BYTES = 128
-_FOLDER = re.compile(r"/_trainmedic-\w+(?=/|$)")
+FOLDER_PREFIX = "_trainmedic-"
+_FOLDER = re.compile(rf"/{FOLDER_PREFIX}\w+(?=/|$)")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class SaveOrder:
     may_rescue: bool = True  # to save unasked: on SIGTERM, on an exception, and before an update that is not finite
     is_hung: bool = False  # so no step will end, at which the ranks could save together
     is_graded: bool = False  # the restart has been compared with the last attempt, and may go on
+    is_asked: bool = False  # the user wants that save, so it is never rotated away
 
 
 class SaveKind(StrEnum):
@@ -36,6 +38,7 @@ class Refusal(StrEnum):
     UNHEALTHY = "unhealthy"
     SHARDED = "sharded"
     NO_HANDLER = "no_handler"  # for --save-signal
+    TOO_SLOW = "too_slow"  # the launcher would kill the rank before it had finished
     FAILED = "failed"
 
 
@@ -54,7 +57,7 @@ def read_order(site: str) -> Optional[SaveOrder]:
 
 def extra_folder(parent: str, job_key: str) -> str:
     """No framework's rotation looks into it, and Trainer uploads no name that begins with an underscore."""
-    return os.path.join(os.path.realpath(parent), f"_trainmedic-{job_key[:8]}")
+    return os.path.join(os.path.realpath(parent), FOLDER_PREFIX + job_key[:8])
 
 
 def is_extra(path: str) -> bool:
@@ -64,3 +67,9 @@ def is_extra(path: str) -> bool:
 
 def without_extra_folder(path: str) -> str:
     return _FOLDER.sub("", path)
+
+
+def step_folder(path: str) -> str:
+    """The folder of one save of ours that the path is in."""
+    end = found.end() if (found := _FOLDER.search(path)) else len(path)
+    return path[:end] + "/".join(path[end:].split("/")[:2])

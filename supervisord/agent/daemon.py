@@ -51,6 +51,7 @@ class Agent:
         timers.every(3, FiringAlerts(context).repeat)
         timers.every(60, self.supervisor.forget_expired)
         timers.every(3600, lambda: retention.clean(context))
+        timers.loop(self.supervisor.holdings.look)
         timers.start()
 
     def _running(self, job: Job) -> Outcome | None:

@@ -177,6 +177,10 @@ class Requests:
         job_id = self._id(reference)
         with self._context.locks.for_request(job_id):
             job = self._context.database.load(job_id)
+            if (monitor := supervisor.monitor(job_id)) and (ending := monitor.requested_end):
+                raise UserError(
+                    f"Not restarted. A `{ending}` of job {job_id} is under way. Try again when that is done."
+                )
             job.spec = dataclasses.replace(job.spec, **changes)
             if not os.path.isdir(job.spec.cwd):
                 raise UserError(f"The job's directory {job.spec.cwd} is gone. Restore it, or submit the job anew.")

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from sqlalchemy import delete, or_, select
 
+from ...exporters.protocol import space
+from ...exporters.protocol.checkpoints import KEPT_SUFFIX
 from ..checkpoints import links
 from ..executors.base import UnreachableError
 from ..model.errors import NotFoundError
@@ -47,7 +49,10 @@ def clean(
                 if not (job := session.scalars(query.where(Job.id == job_id)).first()):
                     continue  # it was restarted meanwhile
                 # A link of ours may be the last name that its checkpoint has.
-                is_needed = any(path.stat().st_nlink == 1 for path in folder.glob("kept/**/*") if path.is_file())
+                held = space.held(space.entries(str(folder)))
+                is_needed = any(
+                    path.endswith(KEPT_SUFFIX) or f"/{space.LINKS}/" in path for f in held for path in f.paths
+                )
                 is_whole = (job.ended or now) < jobs_before and not is_needed
                 if not dry_run and is_whole:
                     session.delete(job)
@@ -60,6 +65,8 @@ def clean(
             if doomed:
                 (done.jobs if is_whole else done.logs).append(job_id)
             done.bytes += sum(map(_size, doomed))
+            if is_whole and not dry_run:
+                space.drop(held)
             for path in () if dry_run else doomed:
                 shutil.rmtree(path, ignore_errors=True)
     if not dry_run:
@@ -76,12 +83,19 @@ def free_links(context: Context, supervisor: Supervisor, seconds: float, dry_run
         with context.locks.for_request(job_id), contextlib.suppress(NotFoundError, UnreachableError):
             job = context.database.load(job_id)
             checkpoints = job.checkpoints
-            if job.ended and (folders := links.folders_of(checkpoints)):
+            if not job.ended:
+                continue
+            folders = [*links.folders_of(checkpoints), *space.entries(str(context.home.job(job_id)))]
+            if folders:
                 with contextlib.closing(supervisor.new_executor(job)) as executor:
-                    done.links += [job_id] * any(executor.on_every_disk(links.inodes, folders))
-                    done.bytes += executor.on_disk(links.held_bytes, folders)
+                    size = executor.on_disk(links.held_bytes, folders)
+                    done.links += [job_id] * bool(
+                        size or any(executor.on_every_disk(links.inodes, links.folders_of(checkpoints)))
+                    )
+                    done.bytes += size
                     if not dry_run:
                         executor.on_every_disk(links.tidy, checkpoints, [], None)
+                        supervisor.holdings.free(job_id)
     return done
 
 

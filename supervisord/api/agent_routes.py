@@ -12,14 +12,14 @@ from ...exporters.protocol.devices import Device
 from ..agent import retention
 from ..agent.queue import inventory
 from ..store.tables import Job
-from . import bodies, schemas
+from . import bodies, schemas, slow_disks
 from .responses import TheAgent, answer
 
 router = APIRouter(prefix="/v1")
 
 
 @router.get("/agent", response_model=schemas.Agent)
-def status(agent: TheAgent) -> Response:
+def status(agent: TheAgent, disk: bool = False) -> Response:
     context = agent.context
     config, active, backlogs, trouble = context.config, 0, {}, []
     try:
@@ -36,6 +36,7 @@ def status(agent: TheAgent) -> Response:
         database=context.database.name,
         metrics_url=agent.metrics.url,
         active_jobs=active,
+        held_bytes=slow_disks.unless_stalled(0, agent.supervisor.holdings.total) if disk else None,
         channels={name: {"pending": pending, "refused": refused} for name, (pending, refused) in backlogs.items()},
         problems=[*context.problems.values(), *trouble],
         config_error=context.config_error,

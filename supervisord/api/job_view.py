@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import cast, overload
 
+from ...exporters.protocol import space
 from ..agent.attempts import launch
 from ..agent.daemon import Agent
 from ..checkpoints import inspect, links
@@ -103,7 +104,7 @@ class JobView:
         total_steps, seconds_left = eta.of(live.seen, live.clock) if live else (None, None)
         checkpoints = job.checkpoints + (live.checkpoints() if live else [])
         newest = checkpoints[-_NEWEST_CHECKPOINTS:]
-        folders = {str(self._home.job(job.id) / "kept"), *links.folders_of(checkpoints)}
+        folders = {*space.entries(str(self._home.job(job.id))), *links.folders_of(checkpoints)}
         on_disk: tuple[Sequence[bool | None], int] | None = None
         if not job.spec.hosts:
             on_disk = slow_disks.unless_stalled(job.id, lambda: (inspect.whole_ones(newest), links.held_bytes(folders)))

@@ -195,7 +195,7 @@ class Job(Brief):
     checkpoints: list[Checkpoint]
     ranks: list[Rank]
     runs: list[Run]
-    held_bytes: int | None  # of replaced checkpoints that only our links keep on the disk
+    held_bytes: int | None  # that only we keep on the disk: replaced checkpoints, backups and rescues
 
 
 class RunCurve(TypedDict):
@@ -318,6 +318,7 @@ class Agent(TypedDict):
     database: str
     metrics_url: str | None
     active_jobs: int
+    held_bytes: int | None  # for all jobs, where that was asked for
     channels: dict[str, ChannelBacklog]
     problems: list[str]
     config_error: str | None  # while there is one, the last good configuration is in force

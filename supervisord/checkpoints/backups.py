@@ -6,49 +6,87 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from ...exporters.protocol.checkpoints import LARGEST_COPY
+from ...exporters.protocol.checkpoints import LARGEST_COPY, looks_saved
 from ..model.checkpoint import is_step_folder
 from . import custody, inspect
 from .custody import Move, MoveAction, identity_of
 
 _MOST_COPIED = 2 << 30
+_SMALL, _MOST_SMALL = 16 << 20, 128 << 20
 _BLOCK = 1 << 20
+# People edit these while their job runs. They are a job's output only if it was seen to write them.
+_EDITED = (".py", ".ipynb", ".sh", ".md")
 
 
 class Search(NamedTuple):
-    linked: Sequence[str]  # only the probe's processes write these, and it keeps them from writing through a link
-    named: Sequence[str]
-    folders: Sequence[str]  # to look through for what else has been written
-    since: float
-    skip: str
+    """A program without the probe would write through a link, so a copy is better where it is cheap."""
+
     cwd: str
     label: str
+    skip: str  # our home
+    needed: Sequence[str] = ()  # the checkpoint to resume from: linked, or else copied
+    older: Sequence[str] = ()  # checkpoints, which only the probe's processes write: linked, or else left
+    written: Sequence[str] = ()  # by Python
+    held_open: Sequence[str] = ()  # by other programs
+    folders: Sequence[str] = ()  # to look through for what has been written unseen
+    since: float = 0.0
+    is_resumed: bool = False  # so the restart is to be quick, and writes only where the job has written before
     leaving: Sequence[str] = ()  # files that need no backup
 
 
+class Writes(NamedTuple):
+    """The files that an attempt was seen to write. That another has changed meanwhile is no evidence."""
+
+    own: Collection[str]
+    earlier: Collection[str]  # of the job. One that is gone can be put back, as that takes nobody's place.
+
+
 def moves_for(search: Search) -> list[Move]:
-    """A copy where that is cheap: a program without the probe would write through a link."""
-    found = (entry.path for entry in inspect.new_files(search.folders, search.since, search.skip))
-    moves, room = [], min(_MOST_COPIED, shutil.disk_usage(search.cwd).free // 8)
-    linked, leaving = set(search.linked), set(search.leaving)
-    for path in dict.fromkeys([*search.linked, *search.named, *map(os.path.realpath, found)]):
+    moves, taken, free = [], set(search.leaving), shutil.disk_usage(search.cwd).free
+    room, small_room = min(_MOST_COPIED, free // 8), min(_MOST_SMALL, free // 8)
+    needed, older, written = set(search.needed), set(search.older), {*search.written} - {*search.held_open}
+    for path in (*search.needed, *search.held_open, *search.older, *reversed(search.written), *_unseen(search)):
+        if path in taken or not (size := _size_at_risk(path, search.skip)):
+            continue
+        taken.add(path)
+        action = MoveAction.HARD_LINK
+        if path in needed:
+            action, room = (MoveAction.LINK, room - size) if size <= room else (action, room)
+        elif search.is_resumed and path in written and path not in older:
+            is_cheap = size <= min(small_room, _SMALL)
+            action, small_room = (MoveAction.COPY, small_room - size) if is_cheap else (action, small_room)
+        elif path not in older and size <= min(room, LARGEST_COPY):
+            action, room = MoveAction.COPY, room - size
         with contextlib.suppress(OSError):
-            status = os.lstat(path)
-            if (
-                stat.S_ISREG(status.st_mode)
-                and status.st_size
-                and path not in leaving
-                and (os.access(path, os.W_OK) or os.access(os.path.dirname(path), os.W_OK))
-                and not path.startswith(search.skip + "/jobs/")
-            ):
-                is_copied = path not in linked and status.st_size <= min(room, LARGEST_COPY)
-                room -= status.st_size * is_copied
-                place = custody.free_place(path, search.cwd, search.label)
-                moves.append(Move(MoveAction.COPY if is_copied else MoveAction.LINK, path, place, identity_of(path)))
+            moves.append(Move(action, path, custody.free_place(path, search.cwd, search.label), identity_of(path)))
     return moves
+
+
+def _unseen(search: Search) -> Iterator[str]:
+    """Beside a resumed run's own files, a large one or a checkpoint is more likely another run's."""
+    for entry in inspect.new_files(search.folders, search.since, search.skip, is_deep=not search.is_resumed):
+        is_foreign = search.is_resumed and (looks_saved(entry.path) or entry.stat().st_size > _SMALL)
+        if not (is_foreign or entry.name.endswith(_EDITED)):
+            yield os.path.realpath(entry.path)
+
+
+def _size_at_risk(path: str, home: str) -> int:
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        is_writable = os.access(path, os.W_OK) or os.access(os.path.dirname(path), os.W_OK)
+        if stat.S_ISREG(status.st_mode) and is_writable and not path.startswith(home + "/jobs/"):
+            return status.st_size
+    return 0
+
+
+def superseded(moves: Sequence[Move], paths: Collection[str]) -> list[Move]:
+    """Dropping the backups of those checkpoint files, and of what lay in a folder that was rotated away with them."""
+    gone = {folder for folder in map(os.path.dirname, paths) if not os.path.isdir(folder)}
+    dropped = (move for move in moves if move.source in paths or os.path.dirname(move.source) in gone)
+    return [Move(MoveAction.DROP, move.target, "") for move in dropped]
 
 
 def needless(moves: Sequence[Move]) -> list[Move]:
@@ -70,12 +108,14 @@ def _is_intact(move: Move) -> bool:
     return False
 
 
-def restoring(request: tuple[Sequence[Move], str, str]) -> list[Move]:
-    """Putting backups back, given with the job's directory and a label. What has their names by now is moved aside."""
-    backups, cwd, label = request
+def restoring(backups: Sequence[Move], writes: Writes, cwd: str, label: str) -> list[Move]:
+    """Putting back what the attempt has replaced. What has those names by now is moved aside."""
     moves = []
     for backup in (backup for backup in backups if identity_of(backup.target)):
-        if now := identity_of(backup.source):
+        now = identity_of(backup.source)
+        if backup.source not in (writes.own if now else writes.earlier):
+            continue
+        if now:
             moves.append(Move(MoveAction.RENAME, backup.source, custody.free_place(backup.source, cwd, label), now))
         moves.append(Move(MoveAction.RENAME, backup.target, backup.source, identity_of(backup.target)))
     return moves

@@ -14,6 +14,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...exporters.protocol import access
 from ...exporters.protocol.wire import StrEnum
 from ..model.checkpoint import is_under
 
@@ -23,7 +24,8 @@ ASIDE = ".trainmedic-set-aside"
 class MoveAction(StrEnum):
     RENAME = "rename"
     LINK = "link"  # a second name for the source, or a copy where links are impossible
-    COPY = "copy"
+    HARD_LINK = "hard_link"  # a backup, which is left out where links are impossible
+    COPY = "copy"  # a backup, which is left out where the disk refuses it
     WRITE = "write"  # the source is the text
     SYMLINK = "symlink"  # the source is what it points to
     REMOVE_FOLDER = "remove_folder"  # only if it is empty; the target is where its files went
@@ -36,6 +38,7 @@ class Move(NamedTuple):
     source: str
     target: str
     identity: list[int] | None = None  # of the source: device, inode, size and time
+    like: str = ""  # the file whose owner and mode a written text is to have
 
 
 def identity_of(path: str) -> list[int] | None:
@@ -58,9 +61,16 @@ def free_place(path: str, cwd: str, label: str, outside: str | None = None) -> s
     cwd, folder = os.path.realpath(cwd), os.path.dirname(outside or path)
     device = os.stat(os.path.dirname(path)).st_dev
     places = [cwd] * is_under(path, cwd) + [os.path.dirname(folder)] * (not is_under(cwd, folder)) + [folder]
-    base = next((p for p in places if os.access(p, os.W_OK) and os.stat(p).st_dev == device), os.path.dirname(path))
-    wanted = os.path.join(base, ASIDE, label, os.path.relpath(path, base))
+    base = next((p for p in places if _takes_ours(p) and os.stat(p).st_dev == device), os.path.dirname(path))
+    batch = os.path.join(base, ASIDE, label)
+    if os.path.lexists(batch) and not access.is_ours(batch):  # another user's job of the same number
+        batch += f"-user-{os.geteuid()}"
+    wanted = os.path.join(batch, os.path.relpath(path, base))
     return next(t for n in itertools.count() if not os.path.lexists(t := f"{wanted}.{n}" if n else wanted))
+
+
+def _takes_ours(folder: str) -> bool:
+    return os.access(aside if os.path.lexists(aside := os.path.join(folder, ASIDE)) else folder, os.W_OK)
 
 
 def batch_folder(place: str) -> str:
@@ -80,8 +90,26 @@ def play(moves: Iterable[Move]) -> None:
         elif move.action == MoveAction.PRUNE:
             _prune(move.source)
         elif not os.path.lexists(move.target) and (move.identity is None or is_still(move.source, move.identity)):
-            os.makedirs(os.path.dirname(move.target), exist_ok=True)
-            _make(move)
+            with contextlib.suppress(*[OSError] * (move.action in (MoveAction.HARD_LINK, MoveAction.COPY))):
+                _make_folder(os.path.dirname(move.target), os.path.dirname(move.source))
+                _make(move)
+
+
+def _make_folder(folder: str, like: str) -> None:
+    """A batch's folder is its owner's alone. Any other is as open as the one `like` it, or else as its parent."""
+    parent, name = os.path.split(folder)
+    if os.path.basename(parent) == ASIDE:
+        _make_folder(parent, "")
+        access.make_private_folder(folder)
+    elif not os.path.isdir(folder):
+        is_alike = os.path.basename(like) == name and os.path.isdir(like)
+        _make_folder(parent, os.path.dirname(like) if is_alike else "")
+        os.mkdir(folder, 0o700)
+        if not access.copy(like if is_alike else parent, folder) and not is_alike:
+            with contextlib.suppress(OSError):  # the parent is a colleague's, who may have to write here too
+                os.chmod(folder, stat.S_IMODE(os.stat(parent).st_mode))
+    elif ASIDE in parent.split("/"):
+        _make_folder(parent, "")
 
 
 def _make(move: Move) -> None:
@@ -90,18 +118,31 @@ def _make(move: Move) -> None:
         _prune(move.source)
     elif move.action == MoveAction.SYMLINK:
         os.symlink(move.source, move.target)
+    elif move.action == MoveAction.HARD_LINK:
+        os.link(move.source, move.target)
+    elif move.action == MoveAction.LINK:
+        try:
+            os.link(move.source, move.target)
+        except OSError:
+            _write(move)
     else:
-        if move.action == MoveAction.LINK:
-            with contextlib.suppress(OSError):
-                os.link(move.source, move.target)
-                return
-        temporary = os.path.join(os.path.dirname(move.target), f".{os.path.basename(move.target)[:200]}.trainmedic")
-        if move.action == MoveAction.WRITE:
-            with open(temporary, "w", errors="surrogateescape") as file:
-                file.write(move.source)
-        else:
-            shutil.copy2(move.source, temporary)
+        _write(move)
+
+
+def _write(move: Move) -> None:
+    temporary = os.path.join(os.path.dirname(move.target), f".{os.path.basename(move.target)[:200]}.trainmedic")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(os.fsencode(move.source) if move.action == MoveAction.WRITE else b"")
+        if move.action != MoveAction.WRITE:
+            shutil.copyfile(move.source, temporary)
+            os.utime(temporary, ns=((status := os.stat(move.source)).st_atime_ns, status.st_mtime_ns))
+        if like := move.like if move.action == MoveAction.WRITE else move.source:
+            access.copy(like, temporary)
         os.rename(temporary, move.target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)
 
 
 def _prune(path: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import errno
 import functools
 import glob
 import itertools
@@ -16,7 +17,16 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ...exporters.protocol.checkpoints import LARGEST_COPY, NOT_SAVES, SHARD_SUFFIX, SUFFIXES, FileKind, looks_saved
+from ...exporters.protocol import saving, space
+from ...exporters.protocol.checkpoints import (
+    KEPT_SUFFIX,
+    LARGEST_COPY,
+    NOT_SAVES,
+    SHARD_SUFFIX,
+    SUFFIXES,
+    FileKind,
+    looks_saved,
+)
 from ..model.checkpoint import Checkpoint, CheckpointHealth, File, is_under
 
 _SUFFIXES = (*SUFFIXES, SHARD_SUFFIX)
@@ -65,8 +75,8 @@ def is_torn(path: str) -> bool:
             start, size = file.read(9), os.fstat(file.fileno()).st_size
             if start.startswith(b"PK\3\4"):
                 return not zipfile.is_zipfile(file)
-            if not path.endswith(".safetensors"):
-                return not size and path.endswith(_SUFFIXES)
+            if not (name := path.rstrip(KEPT_SUFFIX)).endswith(".safetensors"):
+                return not size and name.endswith(_SUFFIXES)
             length = int.from_bytes(start[:8], "little")
             file.seek(8)
             header = json.loads(file.read(min(length, 100 << 20)))
@@ -107,7 +117,7 @@ def by_glob(pattern: str, attempt: int, before: dict[str, float], known: Iterabl
     return found
 
 
-def new_files(folders: Iterable[str], since: float, skip: str) -> Iterator[os.DirEntry[str]]:
+def new_files(folders: Iterable[str], since: float, skip: str, is_deep: bool = True) -> Iterator[os.DirEntry[str]]:
     """From a bounded look through the job's folders, nearest first. What is below `/` is the whole machine's."""
     waiting = [folder for folder in dict.fromkeys(folders) if not re.match(r"/(?:proc|sys)(?:/|$)", folder)]
     budget = _MOST_ENTRIES
@@ -115,12 +125,20 @@ def new_files(folders: Iterable[str], since: float, skip: str) -> Iterator[os.Di
         with contextlib.suppress(OSError), os.scandir(waiting.pop(0)) as entries:
             for entry in itertools.islice(entries, 2000):
                 budget -= 1
-                if entry.name.startswith(".") or entry.path == skip or entry.name in ("site-packages", "__pycache__"):
+                if (
+                    entry.name.startswith((".", saving.FOLDER_PREFIX))
+                    or entry.path == skip
+                    or entry.name in ("site-packages", "__pycache__")
+                ):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    waiting += [entry.path] * (os.path.dirname(entry.path) != "/")
+                    waiting += [entry.path] * (is_deep and os.path.dirname(entry.path) != "/")
                 elif entry.is_file() and entry.stat().st_mtime >= since:
                     yield entry
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(path)
 
 
 def whole_ones(checkpoints: Iterable[Checkpoint]) -> list[bool]:
@@ -155,14 +173,5 @@ def unknown_saves(words: Iterable[str], cwd: str, since: float, skip: str, known
 
 def takes_writes(folder: str, size: int) -> bool:
     existing = next(path for path in (Path(folder), *Path(folder).parents) if path.is_dir())
-    trial = existing / f".trainmedic-trial-{os.getpid()}"
-    try:
-        with trial.open("wb") as file:
-            file.write(bytes(64 << 10))  # free space does not show a quota
-            os.fsync(file.fileno())
-        return shutil.disk_usage(existing).free > 1.2 * size
-    except OSError:
-        return False
-    finally:
-        with contextlib.suppress(OSError):
-            trial.unlink()
+    is_writable = not space.refuses(str(existing), 64 << 10, writes=True, errors=errno.errorcode)
+    return is_writable and shutil.disk_usage(existing).free > 1.2 * size

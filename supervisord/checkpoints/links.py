@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 
+from ...exporters.protocol import saving, space
 from ..model.checkpoint import Checkpoint, CheckpointHealth, files_at, is_under, of_best_kind
 
 
@@ -20,14 +21,21 @@ def tidy(checkpoints: Sequence[Checkpoint], line: Sequence[Checkpoint], chosen: 
     held = of_best_kind([c for c in held if not chosen or c.time <= chosen.time])
     healthy = [c for c in held if c.health == CheckpointHealth.HEALTHY]
     unstable = [c for c in held if c.health == CheckpointHealth.UNSTABLE]
-    keeping = [*healthy[-2:], *unstable[-1:], *filter(None, [chosen])]
+    keeping = [*healthy[-2 if chosen else -1 :], *unstable[-1:], *filter(None, [chosen])]
     needed = {file.kept for checkpoint in keeping for file in files_at(line, checkpoint)}
     for folder in folders_of(checkpoints):
         with contextlib.suppress(OSError):
             for entry in list(os.scandir(folder)):
-                if entry.path not in needed:
+                if entry.path not in needed and entry.name != space.IGNORE_FILE:
                     os.unlink(entry.path)
-            os.rmdir(folder)
+        space.remove_if_empty(folder)
+
+
+def remove_saves(unfinished: Iterable[Checkpoint]) -> None:
+    """Of our own, in a folder that nobody else writes to."""
+    for folder in {saving.step_folder(checkpoint.path) for checkpoint in unfinished if checkpoint.is_extra}:
+        shutil.rmtree(folder, ignore_errors=True)
+        space.remove_if_empty(os.path.dirname(folder))
 
 
 def _statuses(folders: Iterable[str]) -> list[os.stat_result]:
@@ -44,6 +52,4 @@ def inodes(folders: Iterable[str]) -> list[int]:
 
 def held_bytes(folders: Iterable[str]) -> int:
     """Of the files that have no other name than ours."""
-    statuses = _statuses(folders)
-    names = collections.Counter((status.st_dev, status.st_ino) for status in statuses)
-    return sum({s.st_ino: s.st_size for s in statuses if names[s.st_dev, s.st_ino] == s.st_nlink}.values())
+    return sum(each.size for each in space.held(folders))

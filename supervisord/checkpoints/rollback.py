@@ -10,7 +10,16 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.checkpoint import Checkpoint, CheckpointHealth, File, FileRole, files_at, is_step_folder, is_under
+from ..model.checkpoint import (
+    Checkpoint,
+    CheckpointHealth,
+    File,
+    FileRole,
+    files_at,
+    is_step_folder,
+    is_under,
+    shape_of,
+)
 from . import custody, inspect
 from .custody import Move, MoveAction, identity_of
 
@@ -98,21 +107,17 @@ def _is_same(identity: list[int], file: File, checkpoint: Checkpoint, rollback: 
 def _unfinished_folders(going: Collection[str], rollback: Rollback) -> Iterator[tuple[str, list[str]]]:
     """Folders like the run's step_100/ that it had only begun to fill, with their files. A script would try them."""
     folders = {os.path.dirname(file.path) for checkpoint in rollback.written for file in checkpoint.files}
-    shapes = {_shape(folder) for folder in folders if is_step_folder(folder)}
+    shapes = {shape_of(folder) for folder in folders if is_step_folder(folder)}
     recorded = {file.path for checkpoint in rollback.written for file in checkpoint.files}
     ours = {*going, *(set(rollback.opened) - recorded)}
     since = max(rollback.run_began, rollback.chosen.time if rollback.chosen else 0.0)
     staying = {os.path.dirname(file.path) for file in rollback.chosen.files} if rollback.chosen else set()
     for parent in filter(os.path.isdir, {parent for parent, _ in shapes}):
         for entry in os.scandir(parent):
-            if _shape(entry.path) in shapes and entry.is_dir() and entry.stat().st_mtime >= since:
+            if shape_of(entry.path) in shapes and entry.is_dir() and entry.stat().st_mtime >= since:
                 paths = [file.path for file in inspect.files_in(entry.path)]
                 if ours.issuperset(paths) and entry.path not in staying:
                     yield entry.path, paths
-
-
-def _shape(folder: str) -> tuple[str, str]:
-    return os.path.dirname(folder), re.sub(r"\d+", "#", os.path.basename(folder))
 
 
 def _emptied(aside: Sequence[Move], cwd: str) -> list[Move]:
@@ -154,8 +159,8 @@ def _repointed(gone: set[str], settled: set[str], rollback: Rollback) -> Iterato
                 continue
         else:
             continue
-        yield _aside(entry.path, None, rollback)
-        yield from [new] * bool(chosen)
+        yield (old := _aside(entry.path, None, rollback))
+        yield from [new._replace(like=old.target)] * bool(chosen)
 
 
 def _number_in(name: str) -> int | None:

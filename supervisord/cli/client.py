@@ -17,6 +17,7 @@ from ...exporters.protocol.layout import MARKER, SITE_VARIABLE, TRIAL_VARIABLE
 from .. import api
 from ..home.paths import Home
 from ..model.errors import NotFoundError, UserError
+from ..text.formats import size
 from ..text.language import locale_language
 from .views.terminal import note
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _START_SECONDS = 120
 _ANSWER_SECONDS = 120
+_NOTABLE_BYTES = 100e6
 _OLDER = (
     "The running agent is from another version of trainmedic. Run `trainmedic agent stop`: "
     "jobs go on, and the next command starts the new agent."
@@ -67,7 +69,7 @@ class Client:
             raise NoAgentError from None
         finally:
             connection.close()
-        if path != "/agent" and int(response.getheader(api.LEVEL_HEADER, 0)) < api.LEVEL:
+        if path.partition("?")[0] != "/agent" and int(response.getheader(api.LEVEL_HEADER, 0)) < api.LEVEL:
             raise UserError(_OLDER)
         if status == 200:
             return json.loads(data)
@@ -108,8 +110,10 @@ class Client:
     def status(self) -> "schemas.Agent":
         return cast("schemas.Agent", self.call("GET", "/agent"))
 
-    def warn_of_problems(self) -> None:
-        status = self.status()
+    def warn_of_problems(self, disk: bool = False) -> None:
+        status = cast("schemas.Agent", self.call("GET", f"/agent?disk={disk}"))
+        if (held := status.get("held_bytes") or 0) >= _NOTABLE_BYTES:
+            note(f"replaced checkpoints and rescues take {size(held)}. For ended jobs: trainmedic clean --links")
         for problem in status["problems"] + [_OLDER] * (status["version"] != __version__):
             note(problem)
 

@@ -123,7 +123,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="trainmedic", description=description, epilog=_EXAMPLE)
     parser.add_argument("--version", action="version", version=f"trainmedic {__version__}")
     top = parser.add_subparsers(metavar="COMMAND")
-    detaches = "Ctrl-C or a closed terminal only detaches. Exits 0 if the job succeeded, else 1."
+    detaches = (
+        "Ctrl-C asks whether to stop or detach, and a closed terminal detaches. Exits 0 if the job succeeded, else 1."
+    )
     run = _command(top, "run", "submit.run", "submit a job and follow its output", detaches)
     add = run.add_argument_group("in a container or an allocation").add_argument
     add("--foreground", action="store_const", const=True, help="use no daemon; SIGTERM or Ctrl-C then ends the job")

@@ -32,3 +32,11 @@ def until_ended(
         time.sleep(min(0.2, max(deadline - time.monotonic(), 0)))
         job = refreshed(client, job)
     return job
+
+
+def has_gone_on(attempt: int) -> Callable[[schemas.Brief], bool]:
+    """Whether that attempt is over, and another request has had the job go on since."""
+    return lambda job: (
+        job["state"] not in lifecycle.AT_REST
+        and all(each["decision"] for each in job["attempts"][attempt - 1 : attempt])
+    )

@@ -42,7 +42,8 @@ def pause(client: Client, reference: str, force: bool) -> tuple[schemas.Brief, s
             f"Job {job['id']} is not paused, as work would be lost. {save['note']} --force pauses it anyway."
         )
     deadline = time.monotonic() + _STOP_SECONDS
-    job = polling.until_ended(client, job, deadline, lambda now: now["state"] == JobState.PAUSED)
+    is_overtaken = polling.has_gone_on(save["attempt"])
+    job = polling.until_ended(client, job, deadline, lambda now: now["state"] == JobState.PAUSED or is_overtaken(now))
     if job["state"] != JobState.PAUSED:
         raise UserError(
             f"Job {job['id']} is not paused: its state is {job['state']}. See `trainmedic show {job['id']}`."

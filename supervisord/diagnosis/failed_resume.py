@@ -41,13 +41,15 @@ def of_refusal(proof: Proof, path: str) -> Diagnosis:
     return plain(Cause.LAUNCH_CONFIG, Confidence.HIGH, summary, advice=(advice, say.THEN_RESTART))
 
 
+def is_of_the_script(found: Diagnosis) -> bool:
+    return found.category in _OF_THE_SCRIPT
+
+
 def is_wrong_guess(found: Diagnosis, method: ResumeMethod, proof: Proof | None) -> bool:
     """The script itself ended the attempt, or had to be stopped, before the guess had worked."""
     if not method.is_guess or (proof and not proof.is_refusal):
         return False
-    return (
-        bool(proof) or found.category in _OF_THE_SCRIPT or (found.category == Cause.SUCCESS and method.has_steps_left)
-    )
+    return bool(proof) or is_of_the_script(found) or (found.category == Cause.SUCCESS and method.has_steps_left)
 
 
 def of_wrong_guess(found: Diagnosis, how: Text, path: str) -> Text:

@@ -26,7 +26,7 @@ BUNDLED = (
     "supervisord/model/checkpoint.py",
 )
 _PACKAGE = Path(__file__).parents[2]
-# Where the attempt's copy of each folder goes. Relative imports hold, and no path has our name for `pkill` to find.
+# Where the attempt's copy of each folder goes. Relative imports hold there.
 _COPIES = {
     "runner/supervisord/runner": "supervisord/runner",
     "runner/exporters/protocol": "exporters/protocol",

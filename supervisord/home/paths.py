@@ -59,6 +59,10 @@ class Home:
     def agent_log(self) -> Path:
         return self.state / "agent.log"
 
+    @property
+    def claims(self) -> Path:
+        return self.state / "claims"
+
     def job(self, job_id: int) -> Path:
         return self.state / "jobs" / str(job_id)
 

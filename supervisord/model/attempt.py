@@ -144,6 +144,7 @@ class Outcome:
     has_probe: bool = False
     applied: list[Adjustment] = field(default_factory=list)
     skipped_steps: list[int] = field(default_factory=list)  # for their bad batches
+    save_seconds: float | None = None  # of the job's slowest save so far
     workers: int = 0
     world_size: int = 0
     rank: int | None = None  # at fault
@@ -154,6 +155,7 @@ class Outcome:
     host: str | None = None  # at fault
     runs: list[Run] = field(default_factory=list)
     written: list[str] = field(default_factory=list)  # files of any kind, as far as the probe saw
+    held_open: list[str] = field(default_factory=list)  # further files that it wrote, as with `tee`
     kept: dict[str, str] = field(default_factory=dict)  # a file that it replaced -> where the old content is
     scripts: dict[str, Script] = field(default_factory=dict)  # by program
     obstacle: Obstacle | None = None  # that kept the probe out

@@ -87,6 +87,11 @@ def is_step_folder(folder: str) -> bool:
     return bool(_STEP_FOLDER.search(os.path.basename(folder)))
 
 
+def shape_of(path: str) -> tuple[str, str]:
+    """What it has in common with those of other steps."""
+    return os.path.dirname(path), re.sub(r"\d+", "#", os.path.basename(path))
+
+
 def files_at(line: Sequence[Checkpoint], chosen: Checkpoint) -> list[File]:
     """Each name that the run had saved by then and not removed, with its content of that step."""
     earlier = [checkpoint for checkpoint in line if checkpoint.time < chosen.time]

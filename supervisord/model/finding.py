@@ -39,6 +39,7 @@ class FindingKind(enum.StrEnum):
     RUN_FAILED = "run_failed"
     RUN_RUINED = "run_ruined"
     RUN_SET_BACK = "run_set_back"
+    SAME_CHECKPOINT = "same_checkpoint"
     SAME_DATA = "same_data"
     SAVE_FAILED = "save_failed"
     SHM_RUNNING_OUT = "shm_running_out"

@@ -52,6 +52,7 @@ class Facts:
     # Of a way to restart that has failed
     is_aborted: bool = False
     differs: list[Aspect] = field(default_factory=list)  # empty: the script did not resume at all
+    deletes_its_checkpoint: bool = False  # the command does, as it starts
     divides_its_batch: bool = False  # by the accumulation
     # Of a divergence
     bad_step: int | None = None  # the first that was not finite

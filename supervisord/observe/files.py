@@ -2,6 +2,7 @@
 
 from ...exporters.protocol.records import (
     FileChanged,
+    FileOpen,
     FileRead,
     FileReplaced,
     FileWritten,
@@ -19,10 +20,16 @@ class FileLog:
         self.created: dict[str, str] = {}  # path -> program
         self.replaced: dict[str, str] = {}  # a newer file that the job has written over -> its copy
         self.diverted: dict[str, None] = {}
+        self.held_open: dict[str, None] = {}  # for writing, by any of the job's programs
+        self.read_first: dict[str, None] = {}  # before training, and other than code
         self.reads_while_training = 0
 
-    def add(self, record: FileRead | FileChanged | FileWritten | SeedsSeen | FileReplaced | RepeatDiverted) -> None:
-        if isinstance(record, FileReplaced):
+    def add(
+        self, record: FileRead | FileChanged | FileWritten | SeedsSeen | FileReplaced | RepeatDiverted | FileOpen
+    ) -> None:
+        if isinstance(record, FileOpen):
+            self.held_open[record.path] = None
+        elif isinstance(record, FileReplaced):
             self.replaced[record.path] = record.copy
         elif isinstance(record, RepeatDiverted):
             self.diverted[record.path] = None
@@ -30,6 +37,8 @@ class FileLog:
             self.untaken.append(record)
         if isinstance(record, FileRead):
             self.reads_while_training += record.is_training and not record.path.endswith(".py")
+            if not (record.is_training or record.path.endswith(".py")) and len(self.read_first) < _MOST:
+                self.read_first[record.path] = None
             if record.is_served and len(self.served) < _MOST:
                 self.served[record.program, record.path] = None
         elif isinstance(record, FileWritten) and record.is_new and len(self.created) < _MOST:

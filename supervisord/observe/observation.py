@@ -16,6 +16,7 @@ from ...exporters.protocol.records import (
     Epoch,
     ExtraSave,
     FileChanged,
+    FileOpen,
     FileRead,
     FileRecord,
     FileReplaced,
@@ -46,6 +47,7 @@ from ...exporters.protocol.records import (
     RunResumed,
     RunSeen,
     Saved,
+    SaveHeld,
     Saving,
     ScriptSeen,
     SeedsSeen,
@@ -107,6 +109,8 @@ class Observation:
         self.ranks: dict[int, Rank] = {}
         self.files: collections.deque[FileRecord] = collections.deque(maxlen=_MOST_FILE_RECORDS)
         self.extra_saves = ExtraSaves()
+        self.shared_checkpoints: dict[int, SaveHeld] = {}  # by the older job that writes one of them too
+        self.held: SaveHeld | None = None
         self.saved_at: float | None = None
         self.skipped_batches: dict[int, list[int]] = {}  # by step: the ranks whose own loss was not finite
         self.faults: dict[str, str] = {}
@@ -191,6 +195,9 @@ class Observation:
                     self.notes.add_save(record)
             case CanSave() | ExtraSave() | SigtermCaught():
                 self.extra_saves.add(record)
+            case SaveHeld():
+                self.shared_checkpoints.setdefault(record.job, record)
+                self.held = record if record.is_waiting else None
             case SpareReleased():
                 self.released = record
             case BatchSkipped():
@@ -200,7 +207,7 @@ class Observation:
             case FileWritten():
                 self.runs.add(record)
                 self.inputs.add(record)
-            case FileRead() | FileChanged() | FileReplaced() | RepeatDiverted() | SeedsSeen():
+            case FileOpen() | FileRead() | FileChanged() | FileReplaced() | RepeatDiverted() | SeedsSeen():
                 self.inputs.add(record)
             case ScriptSeen():
                 self.scripts.add(record)

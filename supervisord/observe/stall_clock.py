@@ -50,7 +50,7 @@ class StallClock:
         """`now` is monotonic."""
         self._had_output |= has_output
         progress = seen.step, seen.saves, seen.batches, seen.launches
-        if progress != self._progress or (has_output and not seen.has_probe_steps):
+        if progress != self._progress or seen.held or (has_output and not seen.has_probe_steps):
             if progress != self._progress and self._progress is not None and seen.step is not None:
                 self._gaps.append(now - self._moved_at)
                 if self.quiet > self.pauses.get(self.place, 10.0) and len(self.pauses) < 1000:

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ...exporters.protocol.records import FileRecord, Hello, Saved, Saving
 from ..model.attempt import Outcome, RankSummary
-from ..model.checkpoint import Checkpoint
+from ..model.checkpoint import Checkpoint, CheckpointHealth
 from . import divergence, saved_files
 from .observation import Observation
 
@@ -31,10 +32,12 @@ def outcome(seen: Observation, seconds: float, devices: Mapping[int, str], hosts
         options=hello.options,
         other_saves=[path for path, is_data in seen.runs.written.items() if is_data][-_MOST_PATHS:],
         written=list(seen.runs.written)[:_MOST_PATHS],
+        held_open=[path for path in list(seen.inputs.held_open) if path not in seen.runs.written][:_MOST_PATHS],
         runs=seen.runs.all(),
         has_probe=seen.has_probe_steps,
         applied=sorted(seen.applied),
         skipped_steps=sorted(seen.skipped_batches)[-_MOST_PATHS:],
+        save_seconds=seen.extra_saves.seconds,
         workers=seen.workers,
         world_size=seen.world_size,
         devices=dict(devices),
@@ -74,6 +77,8 @@ def checkpoints(seen: Observation, attempt: int, pattern: str | None, first_node
         theirs = {_path(record) for record in files if record.node == first_node}
         files = [record for record in files if record.node == first_node or _path(record) not in theirs]
     found = saved_files.build(files, attempt, seen.step, pattern)
+    failed = seen.extra_saves.failed_steps
+    found = [replace(c, health=CheckpointHealth.PARTIAL) if c.is_extra and c.step in failed else c for c in found]
     runs, marked = {run.id: run for run in seen.runs.all()}, []
     for name, of_run in itertools.groupby(found, key=lambda checkpoint: checkpoint.run):
         last, run = seen.runs.last_step_of(name or ""), runs.get(name or "")

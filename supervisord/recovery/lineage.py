@@ -44,7 +44,9 @@ def line(attempts: Sequence[PastAttempt], run: str | None) -> list[Checkpoint]:
     for past in attempts:
         start = past.plan.checkpoint
         if not run or past.plan.run in ids:
-            found = [checkpoint for checkpoint in found if start and checkpoint.time <= start.time]
+            # A try that got nowhere has not made a later save of ours obsolete.
+            is_void = past.outcome.last_step is None and not past.plan.set_aside
+            found = [c for c in found if (start and c.time <= start.time) or (is_void and c.is_extra)]
         elif any(each.id in ids and each.first_step == 1 and not each.continues for each in past.outcome.runs):
             found = []  # it trained from its start again
         found += [checkpoint for checkpoint in past.checkpoints if not run or checkpoint.run in ids]

@@ -103,6 +103,8 @@ def _next_way(situation: Situation) -> Remedy:
     """From the same checkpoint, unless that was a save of ours."""
     failed, facts, plan = situation.last.plan, situation.last.outcome.facts, _next_plan(situation)
     tries = list(itertools.takewhile(lambda past: past.outcome.facts.is_aborted, reversed(situation.attempts)))
+    if facts.deletes_its_checkpoint:
+        raise CannotError(say_continuity.KEEP_THE_OUTPUT)
     if facts.divides_its_batch and not plan.splits[-1].is_by_accumulation_alone:
         return gpu_oom.by_accumulation_alone(situation, resume.plan_resume(situation, plan))
     differing = next((past for past in tries if past.outcome.facts.differs), None)
@@ -111,10 +113,10 @@ def _next_way(situation: Situation) -> Remedy:
     is_split = plan.splits != situation.attempts[-len(tries) - 1].plan.for_run(plan.run or "").splits
     may_be_the_method = set(differing.outcome.facts.differs) <= set(resume_method.MAY_BE_THE_METHOD)
     if may_be_the_method and failed.checkpoint and (failed.checkpoint.is_extra or not is_split):
-        whole = [each for each in situation.whole if not (failed.checkpoint.is_extra and each.is_extra)]
         with contextlib.suppress(CannotError):
-            other = resume.plan_resume(replace(situation, whole=whole), plan)
-            if other.checkpoint and (other.checkpoint != failed.checkpoint or other.method != failed.method):
+            other = (resume.plan_from_own if failed.checkpoint.is_extra else resume.plan_resume)(situation, plan)
+            is_other = other.checkpoint != failed.checkpoint or other.method != failed.method
+            if failed.checkpoint.is_extra or (other.checkpoint and is_other):
                 return Remedy(other)
     raise CannotError(
         _no_way_left(differing, is_last=differing is tries[0], is_acceptable=may_be_the_method and not is_split)
@@ -142,6 +144,11 @@ def _after_time_limit(situation: Situation) -> Decision:
         if not may_have and not _saved_new_work(attempts, len(attempts) - 1):
             raise CannotError(say.TIME_LIMIT_AGAIN)
     return _decision(situation, Remedy(resume.plan_resume(situation, _next_plan(situation))), 0.0)
+
+
+def from_own_checkpoint(situation: Situation) -> Decision:
+    """Under `trainmedic check`, once a save of ours has been tried."""
+    return _decision(situation, Remedy(resume.plan_from_own(situation, _next_plan(situation))), 0.0)
 
 
 def by_hand(situation: Situation, lr_scale: float | None, from_scratch: bool, takes_edits: bool = True) -> Decision:

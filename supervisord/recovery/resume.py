@@ -1,6 +1,8 @@
 """Choosing the checkpoint to go on from, and how the script is told."""
 
 import collections
+import contextlib
+import itertools
 import os
 import shlex
 from collections.abc import Sequence
@@ -90,15 +92,47 @@ def not_visible(path: str, hosts: Sequence[str]) -> Text:
 
 
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
-    """A script that finds its own checkpoint would not find a save of ours."""
-    planned = _plan_resume(situation, plan)
-    if not ((chosen := planned.checkpoint) and chosen.is_extra):
-        return planned
-    if chosen.framework:
-        return replace(planned, resume_in_framework=True)
-    if any(chosen.path in word for word in planned.resume_arguments) or (planned.method and planned.tells_script):
-        return planned
-    return _plan_resume(replace(situation, whole=[each for each in situation.whole if not each.is_extra]), plan)
+    """Whenever a save of ours will not do, it is as if there were none."""
+    has_ours = any(checkpoint.is_extra for checkpoint in _line(situation))
+    with contextlib.suppress(*[CannotError] * has_ours):
+        planned = _plan_resume(situation, plan)
+        if not ((chosen := planned.checkpoint) and chosen.is_extra):
+            return planned
+        if chosen.framework and not _has_refused_ours(situation.attempts):
+            return replace(planned, resume_in_framework=True)
+        # A script that finds its own checkpoint would not find ours.
+        is_given = any(chosen.path in word for word in planned.resume_arguments)
+        is_new_guess = planned.method and planned.tells_script and planned.method.is_guess
+        if is_new_guess or (
+            (is_given or (planned.method and planned.tells_script)) and not _has_refused_ours(situation.attempts)
+        ):
+            return planned
+    return plan_from_own(situation, plan)
+
+
+def _has_refused_ours(attempts: Sequence[PastAttempt]) -> bool:
+    """Since the last real failure, before which the user may have mended the script."""
+    tries = itertools.takewhile(lambda past: past.outcome.facts.is_aborted, reversed(attempts))
+    refused = (past for past in tries if not past.outcome.facts.divides_its_batch)
+    return any(past.plan.checkpoint and past.plan.checkpoint.is_extra for past in refused)
+
+
+def plan_from_own(situation: Situation, plan: Plan) -> Plan:
+    """From the script's own checkpoint. A way that has failed with a save of ours may work with that."""
+    attempts = [
+        past._replace(
+            checkpoints=[each for each in past.checkpoints if not each.is_extra],
+            plan=replace(past.plan, method=None)
+            if past.plan.checkpoint and past.plan.checkpoint.is_extra and past.outcome.facts.is_aborted
+            else past.plan,
+        )
+        for past in situation.attempts
+    ]
+    whole = [each for each in situation.whole if not each.is_extra]
+    planned = _plan_resume(replace(situation, attempts=attempts, whole=whole), plan)
+    # A script may refuse to start over in a folder that is not empty.
+    ours = [] if planned.checkpoint else [each.path for each in _line(situation) if each.is_extra]
+    return replace(planned, set_aside=[*planned.set_aside, *ours])
 
 
 def _plan_resume(situation: Situation, plan: Plan) -> Plan:

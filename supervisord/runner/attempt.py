@@ -12,12 +12,13 @@ import threading
 import time
 from typing import Any
 
-from ...exporters.protocol import journal, layout, orders
+from ...exporters.protocol import journal, layout, orders, saving
 from ...exporters.protocol.journal import Exit, JobStarted, JobStatus, Journal, Lost, RunnerStarted
-from . import oom, process_stats, processes, sidecars, standby
+from . import oom, open_files, process_stats, processes, sidecars, standby
 from .control import STOP_SIGNAL
 from .pipes import Pipes
 from .process_tree import ProcessTree, become_subreaper
+from .processes import Process
 
 _POLL_SECONDS, _SWEEP_SECONDS, _ORDERS_SECONDS = 0.05, 0.1, 0.5
 _WARNINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)  # what Slurm's --signal usually sends
@@ -121,6 +122,8 @@ class Runner:
             return
         self._pipes.start(echo=self._launch.is_script)
         watched = (self._tree.host, self._tree.roots, lambda: self._pipes.last_step, self._pipes.add_heartbeat)
+        job_folder = os.path.dirname(os.path.realpath(self._attempt))
+        threads.append((open_files.report_for_ever, self._tree.roots, job_folder, self._pipes.add_event))
         for target, *args in (*threads, (process_stats.report_for_ever, *watched)):
             threading.Thread(target=target, args=args, daemon=True).start()
         self._wait_for_the_end()
@@ -167,12 +170,19 @@ class Runner:
                 if not members:
                     tree.reap()
                     return
-                if self._stopping or not tree.still_at_work(members, now):
+                if (self._stopping or not tree.still_at_work(members, now)) and not self._is_saving(members, now):
                     tree.end(members, now)
             ready = select.select([self._wake, *self._pipes.readable], [], [], _POLL_SECONDS)[0]
             if self._wake in ready:
                 os.read(self._wake, 4096)
             self._pipes.drain()
+
+    def _is_saving(self, members: list[Process], now: float) -> bool:
+        """A cancel does not wait."""
+        if not any(now < self._pipes.saving.get(process.pid, 0.0) for process in members):
+            return False
+        order = saving.read_order(os.path.join(self._attempt, layout.SITE))
+        return bool(order and order.may_rescue)
 
     def _record_exit(self, entry: Exit) -> None:
         """The exit status exists nowhere else, so wait for as long as the disk refuses it."""

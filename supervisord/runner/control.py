@@ -26,14 +26,17 @@ def has_runner(folder: str) -> bool:
     return False
 
 
+def command_for(node: str = "") -> list[str]:
+    """To be run in the attempt's `runtime` folder."""
+    return [os.path.realpath(sys.executable), "-E", "-s", "-S", "-m", "runner", f"../{node}"]
+
+
 def ensure_runner(attempt: str, node: str = "") -> None:
     """Start the attempt, or put a new runner over it if its own was killed."""
     folder = os.path.join(attempt, node)
     if has_runner(folder) or journal.read(folder).exit:
         return
-    # The bare interpreter and a relative path keep our name, and so `pkill -f trainmedic`, away from it.
-    command = [os.path.realpath(sys.executable), "-E", "-s", "-S", "-m", "runner", f"../{node}"]
-    env = {name: value for name, value in os.environ.items() if name in ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL")}
+    command, env = command_for(node), {name: os.environ[name] for name in layout.RUNNER_VARIABLES if name in os.environ}
     runtime = os.path.join(attempt, "runtime")
     with open(os.path.join(folder, "runner.log"), "ab") as log:
         starter = subprocess.Popen(command, cwd=runtime, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -5,10 +5,12 @@
 
 import sys
 
+from ...exporters.protocol import title
 from . import attempt, node
 
 
 def main() -> None:
+    title.rename("runner")
     if len(sys.argv) > 2:
         sys.exit(attempt.stay(node.prepare_in_slurm(*sys.argv[1:3])))
     attempt.detach(sys.argv[1])

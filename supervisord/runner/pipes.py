@@ -8,8 +8,10 @@ import os
 import select
 import subprocess
 import time
+from typing import Iterable
 
-from ...exporters.protocol import layout, records
+from ...exporters.protocol import layout, records, wire
+from ...exporters.protocol.records import ExtraSave, SaveBegun
 from .sidecars import Terminal
 from .streams import Segments, Stream
 
@@ -55,6 +57,7 @@ class Pipes:
         self._terminal: Terminal | None = None
         self._echo = False
         self.last_step = 0.0
+        self.saving: dict[int, float] = {}  # pid -> when it gives up its save of ours
 
     def open_terminal(self, rows: int, columns: int) -> int:
         """What the job is to write to: a terminal, or the pipe where there is none to be had."""
@@ -94,11 +97,22 @@ class Pipes:
             by_stream.setdefault(records.stream_of(line), []).append(line)
         for name, chosen in sorted(by_stream.items()):
             self._streams[name].append(b"\n".join(chosen) + b"\n")
+        self._note_saves(by_stream.get(layout.EVENTS, ()))
         if layout.STEPS in by_stream:
             self.last_step = time.monotonic()
 
+    def _note_saves(self, lines: Iterable[bytes]) -> None:
+        for line in (line for line in lines if wire.kind_of(line) in (SaveBegun.KIND, ExtraSave.KIND)):
+            for record in records.decoder().feed(line + b"\n"):
+                self.saving.pop(record.pid, None)
+                if isinstance(record, SaveBegun):
+                    self.saving[record.pid] = time.monotonic() + record.seconds
+
     def add_heartbeat(self, line: bytes) -> None:
         self._streams[layout.HEARTBEATS].append(line)
+
+    def add_event(self, line: bytes) -> None:
+        self._streams[layout.EVENTS].append(line)
 
     def finish(self) -> None:
         if self._terminal:

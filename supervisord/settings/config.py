@@ -38,6 +38,7 @@ class Config:
     database_url: str | None = None
     keep_logs_days: float = 30
     keep_jobs_days: float = 365
+    held_bytes: float = 20e9
 
 
 def is_url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> bool:

@@ -84,6 +84,7 @@ class DatabaseTable(_WithUrl):
 class RetentionTable(Model):
     logs_days: _Days = Config.keep_logs_days
     jobs_days: _Days = Config.keep_jobs_days
+    held_gb: Annotated[float, Field(ge=0)] = Config.held_bytes / 1e9
 
 
 class MetricsTable(Model):
@@ -240,6 +241,7 @@ def read(top: Table) -> Config:
         database_url=file.database.address,
         keep_logs_days=file.retention.logs_days,
         keep_jobs_days=file.retention.jobs_days,
+        held_bytes=file.retention.held_gb * 1e9,
     )
 
 

@@ -1,7 +1,9 @@
 """What must be said about a run even if the command succeeds."""
 
+import os
 from collections.abc import Iterator, Sequence
 
+from ...exporters.protocol.records import SaveHeld
 from ...exporters.protocol.runs import Proof, program_of
 from ..model.checkpoint import Checkpoint, CheckpointHealth
 from ..model.continuity import Continuity, Grade, Severity
@@ -86,11 +88,24 @@ def _of_unseen_count(checkpoint: Checkpoint, resumed: Sequence[Run]) -> Finding:
     return Finding("unproven", FindingKind.RESUME_UNPROVEN, summary)
 
 
-def of_kept(kept: dict[str, str]) -> Finding:
-    (path, copy), more = next(iter(kept.items())), len(kept) - 1
-    others = say.MORE_FILES(more=more) if more else Text()
-    summary = say.FILES_KEPT(path=path, copy=copy, others=others)
-    return Finding("kept", FindingKind.FILES_KEPT, summary)
+def of_kept(kept: Sequence[dict[str, str]], cwd: str) -> list[Finding]:
+    """`kept` has each attempt's replaced files, with where their old content is."""
+    paths, copies = [path for each in kept for path in each], [copy for each in kept for copy in each.values()]
+    if not paths:
+        return []
+    inside = os.path.realpath(cwd) + "/"
+    names = [printable(path.removeprefix(inside)) for path in dict.fromkeys(paths)]
+    others = say.MORE_FILES(more=len(names) - _MOST) if names[_MOST:] else Text()
+    place = os.path.commonpath(copies)
+    where = [place] if "trainmedic" in place else sorted({os.path.dirname(copy) for copy in copies})[:3]
+    summary = say.FILES_KEPT(paths=names[:_MOST], others=others, places=list(map(printable, where)))
+    return [Finding("kept", FindingKind.FILES_KEPT, summary)]
+
+
+def of_shared_checkpoint(held: SaveHeld) -> Finding:
+    said = say.SAME_CHECKPOINT(other=held.job, path=printable(held.path))
+    summary = join([said, say.SAVE_HELD(other=held.job) if held.is_waiting else Text()])
+    return Finding(f"same checkpoint {held.job}", FindingKind.SAME_CHECKPOINT, summary, alerts=True)
 
 
 def of_exit(facts: Facts) -> Finding | None:

@@ -29,5 +29,5 @@ def is_memory_nearly_gone(seen: Observation, unsaved: float) -> bool:
     beats = (beat for beat in list(seen.heartbeats.values()) if beat.host == shortage.host and beat.left)
     newest = max(beats, key=lambda beat: beat.time, default=None)
     left = (newest.left or {}).get(Resource.MEMORY, shortage.forecast.left) if newest else shortage.forecast.left
-    seconds = left / shortage.forecast.rate
-    return seconds < _NEAR_SECONDS + _needed(seen) and unsaved > max(seconds, 5 * (seen.extra_saves.seconds or 1.0))
+    seconds = (left - seen.extra_saves.size) / shortage.forecast.rate  # the state is copied to the host to be saved
+    return 0 < seconds < _NEAR_SECONDS + _needed(seen) and unsaved > max(seconds, 5 * (seen.extra_saves.seconds or 1.0))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ..model.attempt import PastAttempt
 from ..model.checkpoint import Checkpoint
-from ..model.continuity import Aspect, Continuity
+from ..model.continuity import Aspect, Continuity, Grade
 from ..model.resumption import PartChecked, Restoration, StatePart, Trial
-from ..text.language import Text
+from ..text.language import Text, join
 from ..text.sentences import trial as say
 from .continuity import comparison
 from .continuity.window import Window
@@ -54,9 +54,17 @@ def result(attempts: Sequence[PastAttempt], last_words: Text) -> Result:
         return Result(say.NO_CHECKPOINT)
     if not (trial := last.outcome.trial):
         return Result(say.NOTHING_TO_COMPARE, checkpoint=checkpoint)
-    if any(each.state == Restoration.LOST for each in trial.parts):
-        return Result(say.LOSES_STATE, False, checkpoint, trial)
-    return Result(say.LOSES_NOTHING if trial.is_close else say.STEPS_DIFFER, trial.is_close, checkpoint, trial)
+    is_lost = any(each.state == Restoration.LOST for each in trial.parts)
+    summary = say.LOSES_STATE if is_lost else say.LOSES_NOTHING if trial.is_close else say.STEPS_DIFFER
+    return Result(join([summary, _of_our_save(attempts)]), trial.is_close and not is_lost, checkpoint, trial)
+
+
+def _of_our_save(attempts: Sequence[PastAttempt]) -> Text:
+    tries = [past.outcome for past in attempts if past.plan.checkpoint and past.plan.checkpoint.is_extra]
+    if not tries:
+        return Text()
+    is_loaded = any(each.trial and each.continuity and each.continuity.grade != Grade.DIFFERS for each in tries)
+    return say.OURS_LOADS if is_loaded else say.OURS_FAILS
 
 
 def fix_for(part: PartChecked) -> Text:

@@ -102,7 +102,7 @@ class Chaos:
 
     def kill_a_runner(self):
         with contextlib.suppress(psutil.Error):
-            if runner := self.pick(lambda process: process.cmdline()[-2:-1] == ["runner"]):
+            if runner := self.pick(lambda process: process.name() == "medic-runner"):
                 attempt = Path(runner.cwd()).parent
                 assert attempt.is_relative_to(self.medic.home / "jobs"), "a runner is not its attempt's own copy"
                 runner.kill()

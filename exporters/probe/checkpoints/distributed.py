@@ -81,7 +81,7 @@ def _begin(folder: str | None, is_ours: bool) -> None:
     moment = _staged.pop(folder, None) or _now(folder)
     _under_way[folder] = _Save(listing(folder) if is_ours else {}, moment, is_ours)
     saves.shared_folders.add(folder)
-    saves.make_room()
+    saves.make_room(folder)
     if is_ours:
         saves.announce(folder, step=moment.step)
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-import stat
 from typing import Callable
 
-from ...protocol.checkpoints import LARGEST_COPY, FileKind
+from ...protocol import access, space
+from ...protocol.checkpoints import KEPT_SUFFIX, LARGEST_COPY, FileKind
 from ...protocol.records import Removed
 from ..channel import channel, settings
-from ..process import identity, program
+from ..process import program
+from . import places
+from .copies import Copy
+from .room import Room
 
 _WORTH = {FileKind.WEIGHTS: 1, FileKind.SNAPSHOT: 2, FileKind.RESUMABLE: 3}
-_SPARE_BYTES, _GROWTH = 256 << 20, 1.25
 _MOST_STEPS = 32  # whose files the script has not replaced. Links to those take no disk.
 
 
@@ -23,7 +24,7 @@ class HardLink:
 
     def __init__(self, path: str, kept: str, step: int, kind: FileKind, status: os.stat_result) -> None:
         self.path, self.kept, self.step, self.kind = path, kept, step, kind
-        self.inode, self.size = (status.st_dev, status.st_ino), status.st_size
+        self.inode, self.size, self.mtime = (status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns
         self.until: int | None = None  # the step at which the name lost this content
 
     def existed_at(self, step: int) -> bool:
@@ -40,8 +41,8 @@ class HardLinks:
         self._good: int | None = None
         self._inherited: int | None = None  # its step
         self._count = 0
-        self._largest = 0  # bytes of one save, as far as this process has written it
-        self._needed = (-1, 0)  # a step, and the bytes of a save by all ranks
+        self._copies: list[Copy] = []  # the newest few
+        self.room = Room(self._worth)
 
     def keep(self, path: str, step: int, kind: FileKind, safe: int | None, good: int | None) -> str | None:
         """Link a finished file, and return where. Gradients were calm at `safe`, and the loss its best at `good`."""
@@ -49,37 +50,62 @@ class HardLinks:
             return None
         self._safe, self._good = safe, good
         self._count += 1
-        name = f"attempt{settings.attempt}-step{step}-{program.own_id()}-{os.getpid()}-{self._count}"
-        kept = self._link(path, f"{name}-{os.path.basename(path)}"[:200], settings.keep)
+        status = os.stat(path)
+        for link in self._links[-8:]:  # a framework reports the file that `torch.save` has just written
+            if (link.path, link.step, link.size, link.mtime) == (path, step, status.st_size, status.st_mtime_ns):
+                self._links.remove(link)
+                kept: str | None = link.kept
+                break
+        else:
+            name = f"attempt{settings.attempt}-step{step}-{program.own_id()}-{os.getpid()}-{self._count}"
+            kept = self._link(path, status, f"{name}-{os.path.basename(path)}"[:200] + KEPT_SUFFIX)
         for earlier in self._links:
             if earlier.path == path and earlier.until is None:
                 earlier.until = step
         if kept:
-            self._links.append(HardLink(path, kept, step, kind, os.stat(path)))
+            self._links.append(HardLink(path, kept, step, kind, status))
             self._inherited = step if kind == FileKind.INHERITED else self._inherited
             if kind not in (FileKind.SIDECAR, FileKind.DATA):
                 self._steps[step] = max(self._steps.get(step, 0), _WORTH.get(kind, 0))
-            self._largest = max(self._largest, sum(link.size for link in self._links if link.step == step))
+            self.room.largest = max(self.room.largest, self._written(step))
             self.hold_only(len(self._steps))
+            self._give_way()
         return kept
 
-    def _link(self, path: str, name: str, in_home: str) -> str | None:
-        device = os.stat(path).st_dev
-        for root in _roots(path):
+    def _written(self, step: int) -> int:
+        return sum(link.size for link in self._links if link.step == step)
+
+    def _link(self, path: str, status: os.stat_result, name: str) -> str | None:
+        roots = _roots(path)
+        roots = roots if status.st_size <= space.LARGEST_IN_HOME else [*roots[1:], roots[0]]
+        devices = {root: (_inode(os.path.dirname(root)) or (None,))[0] for root in roots}
+        for root in (root for root in roots if devices[root] == status.st_dev):
+            try:
+                places.prepare(root)
+                os.link(path, os.path.join(root, name))
+                return os.path.join(root, name)
+            except OSError:
+                space.remove_if_empty(root)
+        for root in (
+            sorted(roots, key=lambda root: devices[root] == status.st_dev) if status.st_size <= LARGEST_COPY else ()
+        ):
             with contextlib.suppress(OSError):
-                if os.stat(os.path.dirname(root)).st_dev == device:
-                    os.makedirs(root, exist_ok=True)
-                    try:
-                        os.link(path, os.path.join(root, name))
-                    except OSError:
-                        os.rmdir(root)
-                        continue
+                if space.may_hold(os.path.dirname(root)) > 8 * status.st_size:
+                    places.prepare(root)
+                    self._copies = [*self._copies[-63:], Copy(path, os.path.join(root, name))]
                     return os.path.join(root, name)
-        with contextlib.suppress(OSError):
-            os.makedirs(in_home, exist_ok=True)
-            if os.path.getsize(path) <= LARGEST_COPY and shutil.disk_usage(in_home).free > 8 * LARGEST_COPY:
-                return str(shutil.copy2(path, os.path.join(in_home, name)))
         return None
+
+    def _worth(self, kept: str) -> int:
+        """A backup may be all that is left of a file of the user's."""
+        steps = self._by_value()[::-1]
+        own = (steps.index(link.step) + 1 for link in self._links if link.kept == kept and link.step in steps)
+        return len(steps) + 1 if any(kept.startswith(each + "/") for each in settings.backup_folders) else next(own, 0)
+
+    def _give_way(self) -> None:
+        if self._links and not self.room.give_way(os.path.dirname(self._links[-1].kept)):
+            self._links = [link for link in self._links if os.path.exists(link.kept)]
+            self._steps = {step: worth for step, worth in self._steps.items() if self._written(step)}
 
     def _by_value(self) -> list[int]:
         """The newest proven one, the newest of all, the last at the best loss, the next to be proven, and another."""
@@ -109,6 +135,16 @@ class HardLinks:
                 link.until = step
                 channel.send(Removed(link.kept, step))
         self.hold_only(len(self._steps))
+        self._give_way()
+
+    def drop_replaced(self) -> None:
+        """The run has ended well, and what its command does next may need the room."""
+        if self.room.largest > space.LARGEST_IN_HOME or not self.room.give_way(settings.cwd):
+            replaced = {path for each in space.held(link.kept for link in self._links) for path in each.paths}
+            for link in (link for link in self._links if link.kept in replaced and link.until is not None):
+                with contextlib.suppress(OSError):
+                    os.unlink(link.kept)
+        self.hold_only(2)
 
     def on_rename(self, moved: Callable[[str], str], step: int) -> list[str]:
         """Returns the new names of files from earlier steps. One of this step only had a temporary name."""
@@ -128,49 +164,49 @@ class HardLinks:
 
         Returns what to call if the save fails.
         """
-        self.make_room(step)
+        for copy in (copy for copy in self._copies if copy.source == path):
+            copy.finish()
+        has_room = self.make_room(os.path.dirname(path), step)
         if not (truncating and self.holds(path) and os.access(path, os.W_OK)):
             return None
         with contextlib.suppress(OSError):
-            return self._detach(path)
+            if has_room and (put_back := self._detach(path)):
+                return put_back
+        for kept in self._names_of(path, _inode(path)):  # the script writes in place, as it would without us
+            with contextlib.suppress(OSError):
+                os.unlink(kept)
         return None
 
-    def make_room(self, step: int) -> None:
-        """For the rest of that step's save."""
-        while self._steps and self._links and not self._has_room(step):
-            self.hold_only(len(self._steps) - 1)
+    def make_room(self, folder: str, step: int) -> bool:
+        """For the rest of that step's save. Returns whether a file that it replaces may be held too."""
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        return self.room.make(folder, step, self._written(step))
 
-    def _has_room(self, step: int) -> bool:
-        folder = os.path.dirname(self._links[-1].kept)
-        with contextlib.suppress(OSError):
-            free = shutil.disk_usage(folder).free - _SPARE_BYTES
-            if free > self._largest * (identity.world_size() + 1):
-                return True
-            if self._needed[0] != step:
-                self._needed = step, max(_largest_save(folder), self._largest)
-            return free > _GROWTH * self._needed[1] - sum(link.size for link in self._links if link.step == step)
-        return False
-
-    def _detach(self, path: str) -> Callable[[], None]:
+    def _detach(self, path: str) -> Callable[[], None] | None:
         """An empty file in its place is what the truncation would leave, but ours stays whole."""
-        status = os.stat(path)
-        os.unlink(path)
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode)))
-        os.chmod(path, stat.S_IMODE(status.st_mode))
-        os.utime(path, ns=(0, 0))  # any write, and any truncation, changes that
+        inode, empty = _inode(path), os.path.join(os.path.dirname(path), f".trainmedic-{os.getpid()}")
+        os.close(os.open(empty, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+        if not access.copy(path, empty):
+            os.unlink(empty)
+            return None
+        os.utime(empty, ns=(0, 0))  # any write, and any truncation, changes that
+        os.rename(empty, path)
 
         def put_back() -> None:
             with contextlib.suppress(OSError):
-                if not os.stat(path).st_mtime_ns and (kept := self._name_of((status.st_dev, status.st_ino))):
+                if not os.stat(path).st_mtime_ns and (names := self._names_of(path, inode)):
                     os.unlink(path)
-                    os.link(kept, path)
+                    os.link(names[0], path)
 
         return put_back
 
-    def _name_of(self, inode: tuple[int, int]) -> str | None:
-        folders = {os.path.dirname(link.kept) for link in self._links} | set(settings.kept_folders)
+    def _names_of(self, checkpoint: str, inode: tuple[int, int] | None) -> list[str]:
+        """Ours."""
+        own = {os.path.dirname(link.kept) for link in self._links}
+        folders = {*own, *settings.kept_folders, *_roots(checkpoint)}
         found = (os.path.join(parent, n) for f in folders for parent, _, names in os.walk(f) for n in names)
-        return next((path for path in found if _inode(path) == inode), None)
+        return [path for path in found if inode and _inode(path) == inode]
 
     def step_of(self, path: str, by: str = "") -> int | None:
         """The step at which this job, or the program `by`, saved the file, if any rank still has a link to it."""
@@ -199,18 +235,8 @@ class HardLinks:
 
 
 def _roots(path: str) -> list[str]:
-    """Where its links may be. The home first: a folder among the checkpoints could confuse the script's listing."""
-    places = (settings.cwd, os.path.dirname(os.path.dirname(path)))
-    return [settings.keep or "", *(os.path.join(place, f".trainmedic-kept-{settings.job_key}") for place in places)]
-
-
-def _largest_save(folder: str) -> int:
-    """In bytes, by the links that all ranks have put there. Their names begin with the attempt and the step."""
-    saves: dict[tuple[str, ...], dict[int, int]] = {}
-    for entry in os.scandir(folder):
-        with contextlib.suppress(OSError):
-            saves.setdefault(tuple(entry.name.split("-")[:2]), {})[entry.inode()] = entry.stat().st_size
-    return max((sum(sizes.values()) for sizes in saves.values()), default=0)
+    """Where its links may be, the home first."""
+    return [settings.keep or "", *places.near(os.path.dirname(path), "kept")]
 
 
 def _inode(path: str) -> tuple[int, int] | None:

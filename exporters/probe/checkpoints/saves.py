@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
+import glob
 import os
 import re
 import sys
@@ -12,14 +13,14 @@ import threading
 import time
 from typing import Any, Callable, Iterator, NamedTuple
 
-from ...protocol import layout
+from ...protocol import layout, saving, space
 from ...protocol.checkpoints import NOT_THE_JOBS, SUFFIXES, FileKind, Framework
 from ...protocol.records import FileWritten, Renamed, Saved, Saving
 from ...protocol.runs import Fingerprint
 from ...protocol.saving import is_extra as is_ours
 from .. import audit, startup
 from ..channel import channel, settings
-from ..patching import FAILED, Call, Part
+from ..patching import AGAIN, FAILED, GO_ON, Call, Part
 from ..process import program
 from ..runs.resume_proof import resume
 from ..runs.tracker import Run, runs
@@ -28,7 +29,8 @@ from ..script.looks import looks
 from ..tensors import capture, contents
 from ..tensors.optimizers import parameters_of
 from ..training.steps import steps
-from . import trial_guard
+from . import claims, places, trial_guard
+from .cost import Cost
 from .hard_links import HardLinks
 
 _NO_MODEL = re.compile(r"\.(?:json|jsonl|ya?ml|txt|log|csv|tsv|md|html|png|jpe?g|gif|svg|pdf|mp4|wav|py)$|tfevents")
@@ -77,7 +79,11 @@ class Saves:
         self.after_state: list[Callable[[int], None]] = []  # with a save's step, while the state is still that save's
         self.shared_folders: set[str] = set()  # being written by all ranks, and recorded as a whole by one
         self._early: dict[str, FileKind] = {}  # saved by a restarted script before its first step
+        self.cost = Cost()
+        self._is_unseen = False
+        self._spared_errors: list[Exception] | None = None  # while all ranks write a save of ours
         self._links = HardLinks()
+        self._outdated: set[str] = set()  # saves of ours, which the script's next checkpoint makes needless
         self._lock = threading.RLock()  # frameworks save from background threads
         self._busy = False
         self._next_look = 0.0
@@ -106,9 +112,9 @@ class Saves:
     def _is_shared(self, path: str) -> bool:
         return any(path.startswith(folder + "/") for folder in list(self.shared_folders))
 
-    def make_room(self) -> None:
+    def make_room(self, folder: str) -> None:
         with self._alone():
-            self._links.make_room(steps.step)
+            self._links.make_room(folder, steps.step)
 
     def _before_update(self) -> None:
         """The last moment at which the weights are those of a file that Python has written."""
@@ -122,13 +128,18 @@ class Saves:
 
     def _note_removals(self) -> None:
         with self._alone():
+            if self._outdated and self.cost.own_step == self.saved_at:  # the script has a newer checkpoint than ours
+                for folder in self._outdated:
+                    space.register(places.job_folder(), folder)
+                self._outdated.clear()
             self._links.note_removals(self.saved_at or 0)
 
     def after_last_step(self) -> None:
         """A shell loop would otherwise pile up every finished run's links."""
         if steps.health.calm and not steps.health.loss.worse_since:
             with self._alone():
-                self._links.hold_only(2)
+                self._links.note_removals(steps.step)
+                self._links.drop_replaced()
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -142,11 +153,26 @@ class Saves:
     @contextlib.contextmanager
     def unseen(self) -> Iterator[None]:
         """For a save of ours that no restart may go on from."""
-        was_on, self.part.on = self.part.on, False
+        was_unseen, self._is_unseen = self._is_unseen, True
+        try:
+            with audit.Unheard():
+                yield
+        finally:
+            self._is_unseen = was_unseen
+
+    @contextlib.contextmanager
+    def sparing_errors(self) -> Iterator[None]:
+        """For a save of ours by all ranks. The error of a write is raised only at its end."""
+        errors: list[Exception] = []
+        self._spared_errors = errors
         try:
             yield
+        except Exception as error:
+            errors.append(error)
         finally:
-            self.part.on = was_on
+            self._spared_errors = None
+        if errors:
+            raise errors[0]
 
     def after_fork(self) -> None:
         self._lock, self._busy, self._opened, self._links = threading.RLock(), False, {}, HardLinks()
@@ -173,6 +199,9 @@ class Saves:
         # After the launcher's own restart it is one of the job's, and known already.
         if (path := self._inherited) and not self._links.holds(path):
             self.part.run(lambda: self.finish(path, FileKind.INHERITED))
+        if resume.order and is_ours(resume.order.path):
+            ours = os.path.dirname(saving.step_folder(resume.order.path))
+            self._outdated.update(glob.glob(os.path.join(glob.escape(ours), "*")))
         for early, kind in self._early.items() if resume.run else ():
             self.part.run(self.finish, early, kind)
 
@@ -236,6 +265,7 @@ class Saves:
         if not NOT_THE_JOBS.search(new):
             self._note_written(new)
         if any(moved(path) != path for path in self._known):
+            claims.claim(new)
             self._known = {moved(path): kind for path, kind in self._known.items()}
             channel.send(Renamed(old, new, steps.step))
             self._opened.update(
@@ -244,6 +274,7 @@ class Saves:
         elif (
             steps.has_stepped and channel.rank is not None and _is_named_as_checkpoint(new) and not self._is_shared(new)
         ):
+            claims.claim(new)
             self._opened.setdefault(new, (None, steps.step))
         self._opened = {moved(path): value for path, value in self._opened.items()}
 
@@ -287,6 +318,10 @@ class Saves:
 
     def before_save(self, call: Call, saved: Any, target: Any) -> None:
         path = path_of(target)
+        if path and self._spared_errors is not None and is_ours(path):
+            call.on_error = functools.partial(self._spare_error, call, path)
+        if self._is_unseen:
+            return
         if self.shared_folders and (self._is_shared(path) if path else threading.get_ident() != steps.thread):
             return
         steps.part.run(steps.end_manual_step)
@@ -310,15 +345,30 @@ class Saves:
                 self.announce(path)
             put_back = self._links.before_write(path, not hasattr(target, "write"), steps.step)
             call.note = _SaveInProgress(path, kind, target, put_back)
+            if not (hasattr(target, "write") or is_ours(path)):
+                call.on_error = functools.partial(self._repeat_if_full, path)
+
+    def _repeat_if_full(self, path: str, _: Exception) -> object:
+        with self._alone():
+            return AGAIN if self._links.room.after_failed_write(os.path.dirname(path)) else None
+
+    def _spare_error(self, call: Call, path: str, error: Exception) -> object:
+        """A rank that left by an error would never come to the collective in which the others wait."""
+        if self._spared_errors is not None:
+            self._spared_errors.append(error)
+        call.note = None
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        return GO_ON
 
     def after_save(self, call: Call, result: Any) -> None:
-        saving: _SaveInProgress | None = call.note
-        if saving and saving.path and result is not FAILED:
-            getattr(saving.target, "flush", lambda: None)()
-            self.finish(saving.path, saving.kind)
-        elif saving and saving.put_back:
+        save: _SaveInProgress | None = call.note
+        if save and save.path and result is not FAILED:
+            getattr(save.target, "flush", lambda: None)()
+            self.finish(save.path, save.kind)
+        elif save and save.put_back:
             with self._alone():
-                saving.put_back()
+                save.put_back()
 
     def check_counters(self, found: dict[str, int]) -> None:
         if steps.run and steps.run.id == resume.run:
@@ -332,9 +382,11 @@ class Saves:
     def announce(self, path: str, is_extra: bool = False, step: int | None = None) -> None:
         """A file or folder is about to be written. An extra one that is never finished spoils no other."""
         trial_guard.before_write(path)
-        if steps.has_stepped and channel.rank is not None:
+        if steps.has_stepped and channel.rank is not None and not self._is_unseen:
             for action in self.before_checkpoint:
                 action()
+            claims.claim(path)
+            self.cost.begin(steps.step)
             channel.send(Saving(path, steps.step if step is None else step, _run_id(), is_extra))
 
     def finish(
@@ -346,6 +398,8 @@ class Saves:
         framework: Framework | None = None,
     ) -> None:
         """Record a file that is complete. `unit` is the folder that it is a part of."""
+        if self._is_unseen:
+            return
         if not steps.has_stepped or channel.rank is None:
             order = resume.order  # nanoGPT saves the checkpoint that it has just loaded again
             if order and (path + "/").startswith(order.path + "/") and not unit:
@@ -382,6 +436,9 @@ class Saves:
             self.saved_at, self._has_saved = step, True
             self._known = {**dict(list(self._known.items())[-255:]), path: kind}
             self.folder = os.path.dirname(path)
+            claims.note(saved.unit or path)
+            self.cost.add(saved, is_own=not is_ours(path))
+            self._outdated.update([saving.step_folder(path)] * is_ours(path))
         if kind in (FileKind.RESUMABLE, FileKind.SNAPSHOT, FileKind.WEIGHTS):
             noted = self._counters[1] if self._counters[0] == step else {}
             saved.counters = {**contents.counters(None, path), **noted}

@@ -21,7 +21,7 @@ from ..process import identity, stack, threads
 from ..tensors import capture
 from ..training.data_position import data_position
 from ..training.steps import steps
-from . import collectives, resources, standstill
+from . import collectives, resources, revival, standstill
 
 _SECONDS = 2.0
 _EAGER_BEATS, _CALM_BEATS = 60, 4  # after its first two minutes, a rank that is stepping reports every 4th beat
@@ -70,12 +70,14 @@ class RankBeat:
         self._recorder = Part("flight recorder")
         self._standstill = standstill.Standstill()
         self._step: int | None = None
+        self._revival = revival.Revival()
 
     @property
     def thread(self) -> int | None:
         return steps.thread
 
     def __call__(self, count: int) -> Heartbeat | None:
+        self._revival.look()
         is_stepping, self._step = steps.has_stepped and steps.step != self._step, steps.step
         if is_stepping and count > _EAGER_BEATS and count % _CALM_BEATS:
             return None

@@ -9,12 +9,15 @@ import sys
 from ...protocol import layout
 from ...protocol.checkpoints import FileKind
 from ...protocol.records import TrialEnded, TrialKill
+from ...protocol.saving import SaveKind
 from ..channel import channel, settings
 from ..checkpoints.saves import saves
 from ..continuity.notes import notes
 from ..patching import Part
 from ..process.halt import halt
 from ..runs.resume_proof import resume
+from ..saving.boundaries import boundaries
+from ..saving.ordered import ordered
 from ..training.steps import steps
 
 STEPS = 5  # that are compared
@@ -25,6 +28,7 @@ class Trial:
     def __init__(self) -> None:
         self._part = Part("trial")
         self._resumed_steps = 0
+        self._has_ordered = False  # a save of ours, which is tried too
         self._saved_at: int | None = None
         self._bare_saves: set[int] = set()
 
@@ -41,11 +45,14 @@ class Trial:
                 _end()
         elif self._saved_at is not None and steps.step >= self._saved_at + STEPS:
             _kill()
+        elif self._saved_at is not None and boundaries.kind == SaveKind.RESUMABLE and not self._has_ordered:
+            self._has_ordered = True
+            ordered.order_here()
 
     def _before_checkpoint(self) -> None:
         if self._resumed_steps:
             _end()
-        elif self._saved_at is not None and steps.step > self._saved_at:
+        elif self._saved_at is not None and steps.step > self._saved_at and not ordered.is_saving:
             _kill()
 
     def _after_file(self, kind: FileKind) -> None:

@@ -103,6 +103,12 @@ class AccelerateSaver(Saver):
         if rank:
             sys.modules["accelerate.checkpointing"].save_accelerator_state(path, [], [], [], [], rank, self.owner.step)
 
+    def stand_in_for(self, rank: int, path: str) -> None:
+        """Before 0.34, `load_state` needs the count from each rank's file. It does without the generators."""
+        if not os.path.exists(file := os.path.join(path, f"random_states_{rank}.pkl")):
+            with saves.unseen():
+                sys.modules["torch"].save({"step": self.owner.step}, file)
+
 
 def _saver() -> AccelerateSaver | None:
     saver = boundaries.saver
@@ -122,6 +128,14 @@ def _before_save(call: Call) -> None:
 def _after_save(call: Call, folder: Any) -> None:
     if (saver := _saver()) and isinstance(folder, (str, os.PathLike)) and not saving.is_extra(os.fspath(folder)):
         saver.after_own_save(os.fspath(folder), call.note)
+
+
+def _before_load(call: Call) -> None:
+    """Many scripts keep only the name of the path that they are given, and look for it in their own folder."""
+    order, folder = resume.order, call.get(1, "input_dir")
+    if order and folder and saving.is_extra(order.path) and not os.path.exists(folder):
+        is_ours = os.path.realpath(folder) == saving.without_extra_folder(order.path)
+        call.set(1, "input_dir", order.path if is_ours else folder)
 
 
 def _after_load(call: Call, result: Any) -> None:
@@ -154,7 +168,7 @@ def _after_update(call: Call, result: Any) -> None:
 def install(module: Any) -> None:
     _part.wrap(module.Accelerator, "prepare", after=_after_prepare)
     _part.wrap(module.Accelerator, "save_state", _before_save, _after_save)
-    _part.wrap(module.Accelerator, "load_state", after=_after_load)
+    _part.wrap(module.Accelerator, "load_state", _before_load, _after_load)
     for stepping in (module.AcceleratedOptimizer, module.AcceleratedScheduler):
         _part.wrap(stepping, "step", after=_after_update)
     loaders = sys.modules["accelerate.data_loader"]

@@ -10,6 +10,7 @@ from ..channel import channel, settings
 from ..patching import Part
 from ..process import identity
 from ..training.steps import steps
+from . import needs
 from .marks import Mark
 from .position import board
 from .saver import Saver
@@ -21,7 +22,7 @@ class Boundaries:
         self.count = 0  # the same on all ranks
         self.at_first: list[Callable[[], None]] = []  # of each saver
         self.waiting: list[Callable[[], None]] = []  # each is called at every boundary, for as long as it is listed
-        self._marking = Part("step marks")
+        self._marking, self._sizing = Part("step marks"), Part("size of a save")
         self._mark: Mark | None = None
         self._marks = 0
         self._told: SaveKind | None = None
@@ -84,7 +85,7 @@ class Boundaries:
             self._told = self.kind
             for action in self.at_first:
                 action()
-            channel.send(CanSave(self.kind))
+            channel.send(CanSave(self.kind, 0 if channel.rank else self._sizing.run(needs.size, self.saver) or 0))
         if self.waiting:
             for action in list(self.waiting):
                 action()

@@ -15,14 +15,14 @@ import time
 from time import sleep  # the job may replace time.sleep, as gevent does
 from typing import Any, Callable
 
-from ...protocol.records import SigtermCaught
-from ...protocol.saving import SaveKind
+from ...protocol.records import ExtraSave, SigtermCaught
+from ...protocol.saving import Refusal, SaveKind
 from ..channel import channel
 from ..patching import Part
 from ..process import threads
 from ..training.bad_batches import are_finite
 from ..training.steps import steps
-from . import rescue, sigterm
+from . import needs, rescue, sigterm
 from .boundaries import boundaries
 from .ordered import ordered, standing_order
 from .position import board
@@ -79,6 +79,8 @@ class LastSave:
                         sigterm.die()
 
     def _rescue(self, or_to_a_file: bool = True) -> None:
+        if self._doomed_at is not None and needs.is_too_slow_for_sigterm():
+            return
         if ordered.saved_at != boundaries.count or boundaries.kind == SaveKind.SIGNAL:
             self.part.run(rescue.rescue, boundaries.saver, boundaries.mark, or_to_a_file)
 
@@ -112,7 +114,7 @@ class LastSave:
 
         if self._task:  # it was given up
             return
-        deadline = time.monotonic() + rescue.deadline()
+        deadline = time.monotonic() + needs.deadline()
         self._task, ordered.is_called_off = task, True
         self._rouse()
         while self._task is task and time.monotonic() < deadline:
@@ -151,7 +153,10 @@ class LastSave:
         if self._rescued_at == steps.updates:
             return
         saver, kind, step = boundaries.saver, boundaries.kind, steps.seconds or 0.0
-        threads.start(_die_in, rescue.deadline() + 3 * step)
+        if kind != SaveKind.SIGNAL and needs.is_too_slow_for_sigterm():
+            channel.send(ExtraSave(0, kind, steps.finished, refusal=Refusal.TOO_SLOW))
+            return
+        threads.start(_die_in, needs.deadline() + 3 * step)
         needs_all = kind == SaveKind.SIGNAL or bool(saver and saver.owner is not None and saver.is_sharded())
         is_near = kind != SaveKind.RESCUE_FILE and step < _LONGEST_AWAITED_STEP and ordered.saved_at != boundaries.count
         if saver and saver.owner is not None:
@@ -189,10 +194,10 @@ class LastSave:
                 sleep(0.02)
                 self._rescue()
                 self._rescuing.release()
-        deadline = time.monotonic() + rescue.deadline()
+        deadline = time.monotonic() + needs.deadline()
         while self._doomed_at is None and self._task and time.monotonic() < deadline:
             sleep(0.01)
-        self._rescuing.acquire(timeout=rescue.deadline())
+        self._rescuing.acquire(timeout=needs.deadline())
 
     def _can_rescue_now(self) -> bool:
         is_marked = not boundaries.mark or boundaries.mark.is_newest
@@ -207,7 +212,7 @@ class LastSave:
             self._rescue()
             self._rescuing.release()
         if self._rescuer is not None:
-            _die_in(rescue.deadline())
+            _die_in(needs.deadline())
 
 
 def _die_in(seconds: float) -> None:

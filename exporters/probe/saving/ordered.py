@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import dataclasses
 import os
 import signal
 import time
@@ -18,7 +19,7 @@ from ..channel import channel, settings
 from ..patching import Part
 from ..process import identity, threads
 from ..training.steps import steps
-from . import rescue_file, writing
+from . import needs, rescue_file, writing
 from .agreement import Agreement
 from .boundaries import boundaries
 from .position import board
@@ -62,22 +63,20 @@ class Ordered:
             sleep(pause)
 
     def _serve(self, number: int) -> None:
-        """Ranks that had begun a save together could not leave it one by one, so the disk is looked at first."""
-        answer = ExtraSave(number, boundaries.kind, steps.finished, refusal=Refusal.NO_AGREEMENT)
-        try:
-            if (saver := boundaries.saver) and saver.owner is not None and not channel.rank:
-                rescue_file.require_room(saver.parent_folder())
-        except OSError as error:
-            answer.refusal, answer.error = Refusal.FAILED, str(error)
-        if answer.error or not self._agree(number, _HEARING_SECONDS):
-            channel.send(answer)
+        if _has_room(number) and not self._agree(number, _HEARING_SECONDS):
+            channel.send(ExtraSave(number, boundaries.kind, steps.finished, refusal=Refusal.NO_AGREEMENT))
+
+    def order_here(self) -> None:
+        """In the agent's place, from the thread that trains. It goes on when the ranks have had time to hear."""
+        saving.write_order(startup.folder, dataclasses.replace(standing_order(), number=1))
+        sleep(3 * _POLL_SECONDS)
 
     def agree_on_last(self) -> bool:
         """An ordered save that is still to come will do."""
         self._is_ending = True
         with self._agreeing:
             if self._last is None:
-                self._last = bool(self._awaited) or self._agree(_LAST, _LAST_HEARING_SECONDS)
+                self._last = bool(self._awaited) or (_has_room(_LAST) and self._agree(_LAST, _LAST_HEARING_SECONDS))
             return self._last
 
     def _agree(self, number: int, seconds: float) -> bool:
@@ -99,7 +98,7 @@ class Ordered:
             return
         self.is_saving, self._awaited, number = True, None, awaited[0]
         try:
-            has_saved = writing.report(number, boundaries.kind, _save)
+            has_saved = writing.report(number, boundaries.kind, lambda: _save(number))
         finally:
             self.is_saving = False
         if has_saved and settings.save_signal:
@@ -114,7 +113,19 @@ class Ordered:
             sleep(0.02)
 
 
-def _save() -> str | Refusal:
+def _has_room(number: int) -> bool:
+    """Ranks that had begun a save together could not leave it one by one, so the disk is looked at first."""
+    try:
+        if (saver := boundaries.saver) and saver.owner is not None and not channel.rank:
+            needs.require_room(saver.parent_folder(), saver)
+    except OSError as error:
+        channel.send(ExtraSave(number, boundaries.kind, steps.finished, refusal=Refusal.FAILED, error=str(error)))
+        return False
+    return True
+
+
+def _save(number: int) -> str | Refusal:
+    is_asked = (order := standing_order()).is_asked and order.number == number
     if boundaries.kind == SaveKind.SIGNAL:
         handler = signal.getsignal(settings.save_signal)
         is_ours = getattr(handler, "__module__", "").startswith(__package__ or "")
@@ -124,10 +135,10 @@ def _save() -> str | Refusal:
             else Refusal.NO_HANDLER
         )
     if boundaries.saver:
-        return writing.together(boundaries.saver)
+        return writing.together(boundaries.saver, is_asked)
     if not writing.is_whole_here():
         return Refusal.SHARDED
-    return settings.rescue_file if channel.rank else rescue_file.write()
+    return settings.rescue_file if channel.rank else rescue_file.write(is_asked)
 
 
 ordered = Ordered()

@@ -26,6 +26,10 @@ _HEAD = struct.Struct("qqqqq")  # rank, pid, the position's number, its step, an
 _NUMBER = struct.Struct("q")
 _NAME = "rank%s.position"
 _PEER_SECONDS = 2.0
+_OF_AN_ARRAY = (
+    *(("numpy", "ndarray"), ("numpy", "dtype")),
+    *(("numpy.core.multiarray", "_reconstruct"), ("numpy._core.multiarray", "_reconstruct")),
+)
 
 
 class Position(NamedTuple):
@@ -33,6 +37,17 @@ class Position(NamedTuple):
     batches: int = 0  # taken in this pass over the data
     pass_start: tuple[RandomState, ...] = ()  # from which the loader shuffled
     pending: tuple[str, ...] = ()  # what the framework had yet to do for that step, such as an evaluation
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """Others may be able to write to the output folder. So nothing is loaded but numbers, and arrays of them."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if name in ("Position", "RandomState") and module.startswith(__package__ or ""):
+            return globals()[name]
+        if (module, name) in _OF_AN_ARRAY:
+            return super().find_class(module, name)
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a position")
 
 
 def file_of(checkpoint: str, rank: int) -> str:
@@ -71,7 +86,7 @@ def of_resume() -> Position | None:
         [own] if os.path.exists(own) else glob.glob(os.path.join(glob.escape(os.path.dirname(own)), _NAME % "*"))
     ):
         with open(path, "rb") as file:
-            found: Position = pickle.load(file)
+            found: Position = _PlainUnpickler(file).load()
         return found if path == own else found._replace(random=UNKNOWN, pass_start=(UNKNOWN,) * len(found.pass_start))
     return None
 

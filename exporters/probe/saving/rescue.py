@@ -15,16 +15,9 @@ from .marks import Mark
 from .position import board
 from .saver import Saver
 
-_LEAST_SECONDS, _BYTES_A_SECOND = 30.0, 50 << 20
-
 
 class _NotSavedError(Exception):
     """The next rank of the node gets its turn."""
-
-
-def deadline() -> float:
-    """In seconds."""
-    return _LEAST_SECONDS + rescue_file.size() / _BYTES_A_SECOND
 
 
 def rescue(saver: Saver | None, mark: Mark | None, or_to_a_file: bool = True) -> None:
@@ -40,7 +33,7 @@ def rescue(saver: Saver | None, mark: Mark | None, or_to_a_file: bool = True) ->
         if not writing.is_healthy():
             channel.send(ExtraSave(0, SaveKind.RESCUE_FILE, steps.finished, refusal=Refusal.UNHEALTHY))
             return
-        if saver and mark and can_resume and writing.report(0, saver.kind, lambda: writing.alone(saver, mark)):
+        if saver and mark and can_resume and writing.report(0, saver.kind, lambda: writing.alone(saver, mark), True):
             return
         is_saved_already = saves.saved_at == steps.finished
         if not (is_saved_already or (or_to_a_file and writing.report(0, SaveKind.RESCUE_FILE, rescue_file.write))):

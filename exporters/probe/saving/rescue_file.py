@@ -2,51 +2,57 @@
 
 from __future__ import annotations
 
-import errno
+import contextlib
 import os
-import shutil
 import sys
 
+from ...protocol import space
 from ..channel import settings
+from ..checkpoints import places
 from ..checkpoints.saves import saves
 from ..runs.tracker import runs
 from ..tensors import models
 from ..tensors.optimizers import parameters_of
 from ..training.steps import steps
-
-_SPARE_BYTES = 256 << 20
-
-
-def size() -> int:
-    """Of the weights and Adam's two moments."""
-    return 12 * sum(parameter.numel() for each in runs.optimizers() for parameter in parameters_of(each))
+from . import needs
 
 
-def require_room(folder: str) -> None:
-    """A save of ours must not take the room that the script's next one needs."""
-    folder = os.path.abspath(folder)
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    if shutil.disk_usage(folder).free < 2 * size() + _SPARE_BYTES:
-        raise OSError(errno.ENOSPC, "The disk is nearly full", folder)
-
-
-def write() -> str:
-    """In the job's own folder, where no script looks for its newest checkpoint. It replaces the one before it."""
-    path, optimizers = settings.rescue_file, runs.optimizers()
+def write(is_asked: bool = False) -> str:
+    """Where no script looks for its newest checkpoint. It replaces the one before it, unless that was asked for."""
+    optimizers = runs.optimizers()
     with saves.unseen():
-        require_room(folder := os.path.dirname(path))
-        os.makedirs(folder, exist_ok=True)
+        path = os.path.join(folder := _folder(), space.RESCUE_FILE)
         weights = [
             model.state_dict() for model in models.holding([p for each in optimizers for p in parameters_of(each)])
         ]
         weights = weights or [[parameter.detach() for parameter in parameters_of(each)] for each in optimizers]
         parts = {"model": weights, "optimizer": [optimizer.state_dict() for optimizer in optimizers]}
         content = {"step": steps.finished, **{name: each if each[1:] else each[0] for name, each in parts.items()}}
+        target = os.path.join(folder, f"{space.ASKED}-step-{steps.finished}.pt") if is_asked else path
         try:
             sys.modules["torch"].save(content, temporary := f"{path}.{os.getpid()}.tmp")
-            os.rename(temporary, path)
+            os.rename(temporary, target)
         finally:
-            if os.path.exists(temporary):
+            with contextlib.suppress(FileNotFoundError):
                 os.unlink(temporary)
-    return path
+        if is_asked:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+        if target != settings.rescue_file:
+            os.symlink(target, temporary := f"{settings.rescue_file}.{os.getpid()}.tmp")
+            os.rename(temporary, settings.rescue_file)
+    return target
+
+
+def _folder() -> str:
+    """The first with room."""
+    beside = places.near(saves.folder, "rescue")
+    candidates = [places.job_folder()] if needs.size() <= space.LARGEST_IN_HOME else []
+    for folder in (*candidates, *beside):
+        try:
+            needs.require_room(folder)
+            places.prepare(folder)
+            return folder
+        except OSError as error:
+            failure = error
+    raise failure

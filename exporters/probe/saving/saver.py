@@ -67,6 +67,9 @@ class Saver:
     def save_for(self, rank: int, path: str, position: Position) -> None:
         """In a rescue: the files that `save` would have written on that rank."""
 
+    def stand_in_for(self, rank: int, path: str) -> None:
+        """In a rescue: what a rank needs to load the save, though its own state is unknown."""
+
     def yields_sigterm(self, handler: Any) -> bool:
         """Whether that handler is the framework's own, and saves nothing."""
         return False

@@ -10,17 +10,19 @@ import sys
 import time
 from typing import Any, Callable, ContextManager
 
-from ...protocol import saving
+from ...protocol import saving, space
 from ...protocol.checkpoints import FileKind
-from ...protocol.records import ExtraSave
+from ...protocol.records import ExtraSave, SaveBegun
 from ...protocol.saving import Refusal, SaveKind
+from .. import audit
 from ..channel import channel, settings
 from ..checkpoints.saves import saves
+from ..process import identity
 from ..runs.tracker import is_sharded, runs
 from ..tensors.optimizers import parameters_of
 from ..training.bad_batches import are_finite
 from ..training.steps import steps
-from . import position, random_state, rescue_file
+from . import needs, position, random_state
 from .marks import Mark
 from .position import Position, board
 from .saver import Saver, replaced
@@ -37,9 +39,10 @@ _COLLECTIVES = (
 )
 
 
-def report(order: int, kind: SaveKind, write: Callable[[], str | Refusal]) -> bool:
+def report(order: int, kind: SaveKind, write: Callable[[], str | Refusal], is_alone: bool = False) -> bool:
     """Tell the agent how it went. No error of a save of ours reaches the job."""
-    began, record = time.monotonic(), ExtraSave(order, kind, steps.finished)
+    began, record = time.monotonic(), ExtraSave(order, kind, steps.finished, is_alone=is_alone)
+    channel.send(SaveBegun(needs.deadline()))
     try:
         result = write()
     except Exception as error:
@@ -82,20 +85,25 @@ def _save_position(saver: Saver, path: str, rank: int, where: Position) -> None:
 def _rotate(folder: str, newest: str) -> None:
     """Only in our own folder."""
     others = [path for path in glob.glob(os.path.join(glob.escape(folder), "*")) if path != newest]
+    others = [path for path in others if not os.path.exists(os.path.join(path, space.ASKED))]
     for path in sorted(others, key=os.path.getmtime)[: 1 - _KEPT]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def together(saver: Saver) -> str:
+def together(saver: Saver, is_asked: bool) -> str:
     """Every rank makes the same calls whatever it meets, or the others would wait for it."""
     folder, own, path = _place(saver)
     here = Mark(saver).here()
     with _seen_or_not(saver):
         with contextlib.suppress(OSError):
             os.makedirs(own, exist_ok=True)
+            if is_asked:
+                with audit.Unheard():
+                    os.close(os.open(os.path.join(own, space.ASKED), os.O_WRONLY | os.O_CREAT, 0o666))
             _save_position(saver, path, channel.rank or 0, here)
         try:
-            saver.save(path)
+            with saves.sparing_errors():
+                saver.save(path)
         finally:
             random_state.restore(here.random, saver.generators())
         if not channel.rank or os.getenv("LOCAL_RANK") == "0":  # the nodes may share no disk
@@ -105,7 +113,7 @@ def together(saver: Saver) -> str:
 
 
 def alone(saver: Saver, mark: Mark) -> str:
-    """The marked step. Everything is as it was afterwards."""
+    """The marked step. Everything is as it was afterwards. Returns nothing where another node writes the weights."""
     theirs = board.positions(mark.number, mark.step)
     positions = {rank: where._replace(pending=mark.position.pending) for rank, where in theirs.items()}
     positions[channel.rank or 0] = mark.position
@@ -115,15 +123,18 @@ def alone(saver: Saver, mark: Mark) -> str:
         mark.restore()
         with _seen_or_not(saver), _without_peers(), saver.alone():
             folder, own, path = _place(saver)
-            rescue_file.require_room(folder)
+            needs.require_room(folder, saver)
             os.makedirs(own, exist_ok=True)
             for rank, where in sorted(positions.items(), reverse=True):
                 random_state.restore(where.random)
                 saver.save_for(rank, path, where)
                 _save_position(saver, path, rank, where)
-            if _claim(own):
-                saver.save(path)
-                _rotate(folder, own)
+            if not _claim(own):
+                return ""
+            for rank in set(range(identity.world_size())) - set(positions):
+                saver.stand_in_for(rank, path)
+            saver.save(path)
+            _rotate(folder, own)
     finally:
         now.restore()
     return path

@@ -10,9 +10,8 @@ import signal
 import socket
 import time
 
-from ...protocol import handover, layout
+from ...protocol import handover, layout, title
 from .. import startup
-from . import title
 from .children import Child
 from .stand_in import short_path
 

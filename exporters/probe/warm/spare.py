@@ -16,13 +16,13 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-from ...protocol import handover, layout
+from ...protocol import handover, layout, title
 from ...protocol.handover import Release
 from ...protocol.options import TIMESTAMP
 from ...protocol.records import SpareReleased
 from .. import audit, startup
 from ..channel import channel, read_settings_again, settings
-from . import children, doubts, imports, inheritance, keeper, title
+from . import children, doubts, imports, inheritance, keeper
 from .preload import Preload, set_variable
 
 _FIRST_TO_BE_KILLED = "1000"

@@ -10,11 +10,11 @@ import socket
 import sys
 from typing import Callable, Iterable, Iterator, NoReturn
 
-from ...protocol import handover, layout
+from ...protocol import handover, layout, title
 from ...protocol.handover import Release
 from .. import startup
 from ..process import options
-from . import inheritance, title
+from . import inheritance
 
 _NOT_PASSED_ON = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ}
 

@@ -10,7 +10,9 @@ from sqlalchemy.orm import Session
 from ....exporters.protocol import layout
 from ....exporters.protocol.devices import Device
 from ....exporters.protocol.runs import Proof, program_of
-from ...checkpoints import inspect
+from ....exporters.protocol.saving import SaveKind
+from ...checkpoints import inspect, links
+from ...checkpoints.backups import Writes
 from ...executors.base import UnreachableError
 from ...model import rendered
 from ...model.attempt import Ending, Outcome, PastAttempt, Stop, StopReason
@@ -29,6 +31,7 @@ from ...recovery.situation import CannotError, Situation
 from ...store import transitions
 from ...store.tables import CurvePoint, Job
 from ...text.language import LANGUAGES, Text, join
+from ...text.sentences import continuity as say_continuity
 from ...text.sentences import recovery as say
 from ...text.sentences import saving as say_saving
 from ...watch import caveats, pin_findings, save_results, trial
@@ -36,9 +39,9 @@ from ..context import Context
 from ..notify import messages
 from ..pins.stored import StoredPins
 from ..queue import inventory
-from . import abort, launch, read_situation, verdict
+from . import abort, launch, read_situation, restart_files, verdict
 from .grader import Grader
-from .move_journal import MoveJournal, Purpose
+from .move_journal import MoveJournal
 from .observer import Observer
 
 
@@ -70,15 +73,20 @@ def decide(
         return _after_abort(context, job, observer, grader, ending, devices, *aborted)
     moves = MoveJournal(context.home, job, attempt.executor)
     findings = list(_of_pins(observer, moves, job.past))
-    outcome = _outcome(observer, grader, ending, diagnosis, _settle_backups(moves, observer, diagnosis))
-    findings += [caveats.of_kept(outcome.kept)] if outcome.kept else []
+    outcome = _outcome(observer, grader, ending, diagnosis, _settle_backups(moves, observer, diagnosis, job.past))
+    kept = [each.outcome.kept for each in job.past] if has_succeeded else []
+    findings += caveats.of_kept([*kept, outcome.kept], attempt.spec.cwd)
     if reason == StopReason.CANCEL and not has_succeeded:
         past = PastAttempt(attempt.plan, outcome, observer.checkpoints())
+        if observer.seen.trial_end and not outcome.refused and (start := attempt.plan.checkpoint) and start.is_extra:
+            situation = read_situation.situation(context, job, attempt.executor, [*job.past, past], devices)
+            with contextlib.suppress(CannotError):
+                return AttemptEnd(None, policy.from_own_checkpoint(situation), past, Event.RESTART, findings)
         return AttemptEnd(diagnosis, _stop(say.CANCELLED, findings), past, Event.CANCEL, findings)
-    written = _checkpoints(observer, outcome, stop)
+    written, of_our_save = _without_unfinished_saves(observer, _checkpoints(observer, outcome, stop))
     if reason == StopReason.PAUSE and not has_succeeded:
         past = PastAttempt(attempt.plan, dataclasses.replace(outcome, facts=Facts(was_paused=True)), written)
-        said = join([say_saving.PAUSED, save_results.at_the_end(observer.seen.extra_saves.newest, is_restarted=True)])
+        said = join([say_saving.PAUSED, of_our_save or save_results.at_the_end(observer.seen.extra_saves.newest, True)])
         return AttemptEnd(diagnosis, _stop(said, findings), past, Event.PAUSE, findings)
     past = PastAttempt(attempt.plan, outcome, written)
     if has_succeeded and reason != StopReason.RESTART:
@@ -95,7 +103,7 @@ def decide(
     if outcome.category == Cause.CHECKPOINT_CORRUPT:
         earlier = [each._replace(checkpoints=_mark_corrupt(each.checkpoints, attempt.plan)) for each in earlier]
     decision = _decision(read_situation.situation(context, job, attempt.executor, [*earlier, past], devices), stop)
-    saved = save_results.at_the_end(observer.seen.extra_saves.newest, decision.action == Action.RESTART)
+    saved = of_our_save or save_results.at_the_end(observer.seen.extra_saves.newest, decision.action == Action.RESTART)
     decision = dataclasses.replace(decision, reason=join([decision.reason, saved]))
     event = Event.RESTART if decision.action == Action.RESTART else Event.SUCCEED if has_succeeded else Event.FAIL
     return AttemptEnd(diagnosis, decision, past, event, findings)
@@ -112,16 +120,19 @@ def _after_abort(
     facts: Facts,
 ) -> AttemptEnd:
     attempt, kept = observer.attempt, {}
+    moves = MoveJournal(context.home, job, attempt.executor)
     with contextlib.suppress(UnreachableError):  # a host that is gone keeps its backups
-        kept = MoveJournal(context.home, job, attempt.executor).abort(
-            attempt.number, abort.files_made(observer), attempt.committed
-        )
+        made, writes = abort.files_made(observer), abort.writes(observer, job.past)
+        kept = moves.abort(attempt.number, made, attempt.committed, writes)
+    if folder := moves.unused_folder(attempt.number):
+        why = join([why, say_continuity.PUT_BACK(folder=folder)])
     past = PastAttempt(
         attempt.plan, dataclasses.replace(_outcome(observer, grader, ending, None, kept), facts=facts), []
     )
     decision = policy.decide(read_situation.situation(context, job, attempt.executor, [*job.past, past], devices))
     event = Event.RESTART if decision.action == Action.RESTART else Event.FAIL
-    return AttemptEnd(None, dataclasses.replace(decision, reason=join([why, decision.reason])), past, event)
+    findings = caveats.of_kept([kept], attempt.spec.cwd)
+    return AttemptEnd(None, dataclasses.replace(decision, reason=join([why, decision.reason])), past, event, findings)
 
 
 def _store_for_later_attempts(observer: Observer, grader: Grader) -> None:
@@ -192,18 +203,19 @@ def _outcome(
     return outcome
 
 
-def _settle_backups(moves: MoveJournal, observer: Observer, found: Diagnosis | None) -> dict[str, str]:
-    number = observer.attempt.number
+def _settle_backups(
+    moves: MoveJournal, observer: Observer, found: Diagnosis | None, earlier: Sequence[PastAttempt]
+) -> dict[str, str]:
+    number, seen = observer.attempt.number, observer.seen
     with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
         if observer.proof == Proof.PROVEN and observer.continuity and observer.continuity.is_compared:
-            moves.release(number)
+            moves.release(number, restart_files.superseded(observer.attempt.plan, earlier, seen.inputs.read_first))
+        if not (found and found.category != Cause.SUCCESS and seen.has_heard_probe) or seen.stepping:
+            return moves.settle(number)
         # A script may save again before its first step, which the probe records only at that step.
-        has_failed_early = found and found.category != Cause.SUCCESS and not observer.seen.stepping
-        return (
-            moves.settle(number, Purpose.UNTIL_PROVEN)
-            if has_failed_early and observer.seen.has_heard_probe
-            else moves.settle(number)
-        )
+        saved = {file.path for past in earlier for each in past.checkpoints for file in each.files}
+        own, before = abort.writes(observer, earlier)
+        return moves.settle(number, Writes(saved.intersection(own), before))
     return {}
 
 
@@ -220,6 +232,20 @@ def _checkpoints(observer: Observer, outcome: Outcome, stop: Stop | None) -> lis
         marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen), before_bad_batch)
         return [new if seen.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
     return found
+
+
+def _without_unfinished_saves(observer: Observer, found: list[Checkpoint]) -> tuple[list[Checkpoint], Text]:
+    """Those of ours. The job is then as if they had never begun."""
+    unfinished = [each for each in found if each.is_extra and each.health == CheckpointHealth.PARTIAL]
+    with contextlib.suppress(UnreachableError):
+        observer.attempt.executor.on_every_disk(links.remove_saves, unfinished) if unfinished else None
+    newest = observer.seen.extra_saves.newest
+    is_untold = (
+        unfinished
+        and found[-1] in unfinished
+        and not (newest and (newest.refusal or newest.kind == SaveKind.RESCUE_FILE))
+    )
+    return [each for each in found if each not in unfinished], say_saving.CUT_OFF if is_untold else Text()
 
 
 def _mark_corrupt(checkpoints: Sequence[Checkpoint], failed: Plan) -> list[Checkpoint]:

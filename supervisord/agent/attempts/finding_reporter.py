@@ -42,6 +42,7 @@ class FindingReporter:
             *pin_findings.of_served(
                 pinning.listed(observer.recorder.served(seen.inputs, False), self._attempt.spec.cwd)
             ),
+            *map(caveats.of_shared_checkpoint, list(seen.shared_checkpoints.values())),
             *findings.of_skipped_batches(seen),
             *peers.find(seen, observer.device_of_rank),
             *machine.find(seen, observer.devices_by_host),

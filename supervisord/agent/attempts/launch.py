@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ....exporters.devices.selection import variables_for
-from ....exporters.protocol import layout
+from ....exporters.protocol import layout, space
 from ....exporters.protocol.devices import Device
 from ....exporters.protocol.orders import ArgumentEdits, Launch, ProbeSettings, RunSettings
 from ....exporters.protocol.runs import EVERY_RUN
@@ -24,6 +24,7 @@ from ...model.job import JobSpec, Shell
 from ...model.plan import Plan, RunPlan, copies, render
 from ...observe.shell_scripts import Command
 from ...recovery import knob_edits, resume
+from ...runner import control
 from ...store.tables import Attempt, Job
 from ..context import Context
 from ..pins.restart import PinnedFiles
@@ -80,9 +81,16 @@ def prepare(context: Context, job: Job, executor: Executor, devices: Sequence[De
     launch = for_command(command, home, job, attempt.number, plan, devices)
     if not spec.is_local:
         launch = _on_nodes(launch, spec, plan, executor.shell)
-    held = [*links.folders_of(job.checkpoints), *journal.backup_folders(attempt.number)]
+    backups = journal.backup_folders(attempt.number)
+    held = [*links.folders_of(job.checkpoints), *backups]
+    for place in backups:
+        space.register(str(home.job(job.id)), place)
     inodes = sorted({inode for found in executor.on_every_disk(links.inodes, held) for inode in found})
-    settings = dataclasses.replace(_probe_settings(home, job, attempt), kept_folders=held, kept_inodes=inodes)
+    settings = dataclasses.replace(
+        _probe_settings(home, job, attempt), kept_folders=held, backup_folders=backups, kept_inodes=inodes
+    )
+    settings = dataclasses.replace(settings, may_hold_saves=not (spec.alert_only or context.config.alert_only))
+    home.claims.mkdir(mode=0o700, exist_ok=True)
     pins, served, contents = pinned.order(folder, runtime.site_folder(folder))
     launch = dataclasses.replace(launch, served=served)
     runtime.prepare(folder, launch, settings, edits, may_rescue=spec.rescue and not (spec.alert_only or spec.trial))
@@ -149,8 +157,11 @@ def _probe_settings(home: Home, job: Job, attempt: Attempt) -> ProbeSettings:
         job_key=job.key[:12],
         attempt=attempt.number,
         checkpoints=spec.checkpoints,
-        keep=str(home.job(job.id) / "kept") if spec.keep_checkpoints else None,
-        rescue_file=str(home.job(job.id) / "rescue.pt"),
+        keep=str(home.job(job.id) / space.LINKS) if spec.keep_checkpoints else None,
+        rescue_file=str(home.job(job.id) / space.RESCUE_FILE),
+        save_seconds=max((each.outcome.save_seconds or 0.0 for each in past), default=0.0),
+        claims=None if spec.hosts or spec.group else str(home.claims),
+        runner=control.command_for() if spec.is_local else [],
         save_signal=signal.Signals[spec.save_signal].value if spec.save_signal else 0,
         batch_changed=plan.batch_changed,
         max_workers=plan.max_workers,

@@ -12,10 +12,11 @@ from ...model.attempt import Ending, Stop, StopReason
 from ...model.finding import Finding, FindingKind
 from ...store.database import find_job
 from ...text.language import Text
+from ...text.sentences import waiting as say
 from ...watch import caveats, findings, stops
 from ..context import Context
 from ..timers import Throttle
-from . import stacks
+from . import restart_files, stacks
 from .finding_reporter import FindingReporter
 from .grader import Grader
 from .move_journal import MoveJournal
@@ -60,7 +61,14 @@ class Monitor:
     @property
     def waits_for(self) -> Text:
         executor = self._attempt.executor
+        if (held := self.observer.seen.held) and not self.stop:
+            return say.SAME_CHECKPOINT(other=held.job)
         return Text() if self.observer.has_begun or self.ending else executor.unreachable or executor.waits_for
+
+    @property
+    def requested_end(self) -> StopReason | None:
+        reasons = (stop.reason for stop in (self.stop, *self.saves.stops_to_follow) if stop)
+        return next((reason for reason in reasons if reason in (StopReason.CANCEL, StopReason.PAUSE)), None)
 
     @property
     def is_about_to_end(self) -> bool:
@@ -165,5 +173,7 @@ class Monitor:
         """If this fails, the attempt's end does it."""
         context, attempt = self._context, self._attempt
         with context.locks.of(attempt.job_id), contextlib.suppress(UnreachableError, OSError):
-            job = context.database.load(attempt.job_id, brief=True)
-            MoveJournal(context.home, job, attempt.executor).release(attempt.number)
+            job = context.database.load(attempt.job_id)
+            earlier, read = job.past[: attempt.number - 1], self.observer.seen.inputs.read_first
+            superseded = restart_files.superseded(attempt.plan, earlier, read)
+            MoveJournal(context.home, job, attempt.executor).release(attempt.number, superseded)

@@ -3,10 +3,12 @@
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
-from ....exporters.protocol import wire
+from ....exporters.protocol import space, wire
 from ...checkpoints import backups, custody
+from ...checkpoints.backups import Writes
 from ...checkpoints.custody import Move, MoveAction
 from ...executors.base import Executor
 from ...home.paths import Home, write_private
@@ -19,7 +21,7 @@ _FILE = "journal.json"
 class Purpose(enum.StrEnum):
     ROLLBACK = "rollback"
     BACKUP = "backup"  # of what a restart may replace
-    UNTIL_PROVEN = "until_proven"  # backups that a proven resume makes needless
+    UNTIL_PROVEN = "until_proven"  # backups of the checkpoints
     RESTORE = "restore"  # of those, after a resume that came to nothing
     UNDO = "undo"
 
@@ -79,43 +81,51 @@ class MoveJournal:
 
     def backup_folders(self, attempt: int) -> list[str]:
         moves = (move for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN) for move in batch.moves)
-        return sorted({custody.batch_folder(move.target) for move in moves if move.action == MoveAction.LINK})
+        return sorted({custody.batch_folder(move.target) for move in moves})
 
-    def release(self, attempt: int) -> None:
+    def release(self, attempt: int, superseded: set[str]) -> None:
         """The resume is proven."""
-        for batch in self._of(attempt, Purpose.UNTIL_PROVEN):
-            self._disks[batch.disk](custody.play, [Move(MoveAction.DROP, move.target, "") for move in batch.moves])
+        for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN):
+            call = self._disks[batch.disk]
+            call(custody.play, call(backups.superseded, batch.moves, superseded))
 
     def grown(self, attempt: int) -> list[str]:
         """The files that it has appended to, of those that were backed up."""
         batches = self._of(attempt, Purpose.BACKUP)
         return [path for batch in batches for path in self._disks[batch.disk](backups.grown, batch.moves)]
 
-    def abort(self, attempt: int, made: list[str], since: float) -> dict[str, str]:
+    def abort(self, attempt: int, made: list[str], since: float, writes: Writes) -> dict[str, str]:
         """Puts back what it has replaced, and sets aside the other files that it has `made`."""
         backed_up = {
             move.source for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN) for move in batch.moves
         }
         request = [path for path in made if path not in backed_up], since, self._job.spec.cwd, self._unused(attempt)
         self.carry_out(Purpose.RESTORE, attempt, backups.setting_aside, request)
-        return self.settle(attempt, Purpose.UNTIL_PROVEN, Purpose.BACKUP)
+        return self.settle(attempt, writes)
 
     def _unused(self, attempt: int) -> str:
         return f"job-{self._job.id}-attempt-{attempt}-unused"
 
-    def settle(self, attempt: int, *restored: Purpose) -> dict[str, str]:
-        """Once it has ended. Returns the files that it replaced, with where their old content is kept.
+    def unused_folder(self, attempt: int) -> str | None:
+        """Where the files are that an aborted attempt had written."""
+        moves = (move for batch in self._of(attempt, Purpose.RESTORE) for move in batch.moves)
+        return next((custody.batch_folder(move.target) for move in moves if self._unused(attempt) in move.target), None)
 
-        Backups with a `restored` purpose are put back instead.
+    def settle(self, attempt: int, undone: Writes | None = None) -> dict[str, str]:
+        """Once it has ended. Returns the files that were replaced, with where their old content is kept.
+
+        Those of its writes that are to be `undone` are put back instead.
         """
         self._catch_up()
+        for folder in self.backup_folders(attempt):  # what stays there is the user's from now on
+            Path(space.entry_for(str(self._path.parent), folder)).unlink(missing_ok=True)
         kept: dict[str, str] = {}
         for batch in self._of(attempt, Purpose.BACKUP, Purpose.UNTIL_PROVEN):
             call = self._disks[batch.disk]
             call(custody.play, call(backups.needless, batch.moves))
-            if batch.purpose in restored:
-                request = batch.moves, self._job.spec.cwd, self._unused(attempt)
-                self._play(Batch(Purpose.RESTORE, attempt, batch.disk, call(backups.restoring, request)))
+            if undone:
+                moves = call(backups.restoring, batch.moves, undone, self._job.spec.cwd, self._unused(attempt))
+                self._play(Batch(Purpose.RESTORE, attempt, batch.disk, moves))
             kept |= call(backups.remaining, batch.moves)
         return kept
 

@@ -38,6 +38,7 @@ class Observer:
         self.continuity: Continuity | None = None  # as the grader last found it
         self.nodes = Nodes([Spool(path) for path in attempt.executor.spools(attempt.folder)])
         self.seen = Observation(attempt.command)
+        self.seen.extra_saves.seconds = attempt.previous.save_seconds if attempt.previous else None
         self.clock = StallClock()
         self.device_of_rank: dict[int, Device] = {}
         self.devices_by_host: dict[str, Sequence[Device]] = {}

@@ -1,20 +1,24 @@
 """Getting the job's files ready for a restart: the rollback, and backups of what the restart may replace."""
 
 import math
+import os
 import time
+from collections.abc import Collection, Sequence
 
+from ....exporters.protocol import saving
 from ...checkpoints import backups, inspect, rollback
 from ...executors.base import Executor
 from ...home.paths import Home
 from ...model.attempt import PastAttempt
 from ...model.cause import Cause
-from ...model.checkpoint import CheckpointHealth
+from ...model.checkpoint import CheckpointHealth, is_under, shape_of
+from ...model.plan import Plan
 from ...model.run import RunState
 from ...recovery import lineage
 from ...store.tables import Job
 from .move_journal import MoveJournal, Purpose
 
-_NEWEST_HELD = 64
+_NEWEST_HELD = _MOST_FOLDERS = 64
 
 
 def arrange(home: Home, job: Job, executor: Executor, journal: MoveJournal) -> None:
@@ -28,24 +32,59 @@ def arrange(home: Home, job: Job, executor: Executor, journal: MoveJournal) -> N
     request = rollback.Rollback(line, plan.checkpoint, plan.set_aside, began, ended, spec.cwd, label, opened, run_began)
     journal.carry_out(Purpose.ROLLBACK, attempt.number, rollback.moves_for, request)
 
-    search = backups.Search([], [], [], began, str(home.state), spec.cwd, label)
     run, is_rollback = lineage.failed(past), plan.by_hand or past[-1].outcome.category == Cause.DIVERGENCE
     had_finished = run is not None and run.state == RunState.FINISHED and not is_rollback
-    is_resumed = plan.checkpoint is not None and plan.checkpoint.is_own and not had_finished
+    start = plan.checkpoint if plan.checkpoint and plan.checkpoint.is_own and not had_finished else None
     own = [f.path for c in line[-_NEWEST_HELD:] if c.health != CheckpointHealth.PARTIAL for f in c.files if f.is_part]
-    if is_resumed and (spec.keep_checkpoints or plan.is_guess):
-        is_seen_by_probe = plan.checkpoint is not None and plan.checkpoint.step is not None
-        request_own = search._replace(linked=own) if is_seen_by_probe else search._replace(named=own)
+    search = backups.Search(spec.cwd, f"{label}-replaced", str(home.state))
+    if start and (spec.keep_checkpoints or plan.is_guess):
+        needed = [file.path for file in start.files if file.is_part]
+        is_unseen = start.step is None  # by the probe, which could not keep its writer from writing through a link
+        request_own = search._replace(held_open=own) if is_unseen else search._replace(needed=needed, older=own)
         journal.carry_out(Purpose.UNTIL_PROVEN, attempt.number, backups.moves_for, request_own)
-    has_others = bool(lineage.others(past, plan.run))
-    if not is_resumed or has_others or plan.is_guess:
+
+    held_open = [path for each in past for path in each.outcome.held_open]
+    written = [path for path in written_by(past) if not saving.is_extra(path)]
+    is_resumed = bool(start) and not lineage.others(past, plan.run)
+    if is_resumed:
+        folders = list(dict.fromkeys(os.path.dirname(path) for path in reversed(written)))[:_MOST_FOLDERS]
+    else:
         words = [*spec.command, *(word for each in past for run in each.outcome.runs for word in run.arguments)]
-        named = [path for each in past for path in each.outcome.written]
-        named += [file.path for each in past for c in each.checkpoints if c.is_own for file in c.files]
         folders = executor.on_disk(inspect.folders_named, words, spec.cwd)
-        search = search._replace(named=named, folders=folders, leaving=own if is_resumed else [])
-        purpose = Purpose.UNTIL_PROVEN if is_resumed and not has_others else Purpose.BACKUP
-        journal.carry_out(purpose, attempt.number, backups.moves_for, search)
+    search = search._replace(written=written, held_open=held_open, folders=folders, since=began, is_resumed=is_resumed)
+    if start:
+        older = [file.path for checkpoint in line for file in checkpoint.files if file.is_part]
+        search = search._replace(older=older, leaving=own if spec.keep_checkpoints else older)
+    journal.carry_out(Purpose.BACKUP, attempt.number, backups.moves_for, search)
+
+
+def written_by(attempts: Sequence[PastAttempt]) -> list[str]:
+    """The files that they were seen to write, oldest first."""
+    saved = (file.path for each in attempts for c in each.checkpoints if c.is_own for file in c.files)
+    others = (path for each in attempts for path in (*each.outcome.written, *each.outcome.held_open))
+    return list(dict.fromkeys([*saved, *others]))
+
+
+def superseded(plan: Plan, earlier: Sequence[PastAttempt], read: Collection[str]) -> set[str]:
+    """The files that a proven resume replaces as any run would: the one that it has `read`, and its forerunners.
+
+    A resumed script may have forgotten its best score, so a best model is never among them.
+    """
+    if not (start := plan.checkpoint):
+        return set()
+    loaded = (file.path for file in start.files if file.path in read)
+    shapes = {shape_of(saving.without_extra_folder(path)) for path in (start.path, *loaded)}
+    found = set()
+    for checkpoint in lineage.line(earlier, plan.run):
+        is_of_series = checkpoint.framework or shape_of(checkpoint.path) in shapes
+        for path in (file.path for file in checkpoint.files):
+            is_inside = is_under(path, checkpoint.path)
+            name = os.path.relpath(path, os.path.dirname(checkpoint.path)) if is_inside else os.path.basename(path)
+            if checkpoint.is_extra or (
+                "best" not in name.lower() and ((is_of_series and is_inside) or shape_of(path) in shapes)
+            ):
+                found.add(path)
+    return found
 
 
 def _written_by_run(past: PastAttempt, run: str | None) -> tuple[list[str], float]:

@@ -111,7 +111,7 @@ class SaveOrders:
         if not self._waiting:
             return None
         if not (request := self._waiting[0]).result:
-            self._write(number=request.number, holds=bool(request.then))
+            self._write(number=request.number, holds=bool(request.then), is_asked=request.is_asked and not request.then)
             if not (result := self._result(request)):
                 return None
             request.result = self._if_resumable(result) if request.then else result
@@ -131,6 +131,10 @@ class SaveOrders:
         """A script may end itself once it has saved on its signal."""
         for request in self._waiting:
             request.result = request.result or self._result(request, has_ended=True) or SaveResult(say.ENDED_FIRST)
+
+    @property
+    def stops_to_follow(self) -> list[Stop]:
+        return [each.then for each in self._waiting if each.then]
 
     @property
     def granted_stop(self) -> Stop | None:

@@ -15,7 +15,7 @@ from ....exporters.protocol.devices import Device
 from ...checkpoints import links
 from ...executors import factory, local, runtime
 from ...executors.base import Executor, UnreachableError
-from ...home import shells
+from ...home import claims, shells
 from ...model import lifecycle
 from ...model.attempt import Ending, PastAttempt, Stop
 from ...model.errors import NotFoundError
@@ -26,6 +26,7 @@ from ...store.tables import Job
 from ...text.language import Text
 from ...text.sentences import waiting as say
 from ..context import Context
+from ..holdings import Holdings
 from ..notify.outbox import Outbox
 from ..pins.recorder import Recorder
 from ..queue import admission, new_jobs
@@ -54,6 +55,7 @@ class Supervisor:
         self.observers: dict[int, Observer] = {}  # of each job's newest attempt, until its metrics expire
         self._monitors: dict[int, Monitor] = {}  # of those that run
         self.save_requests = SaveRequests()
+        self.holdings = Holdings(context, lambda: list(self._monitors))
         self._executors: dict[int, Executor] = {}
         self._delays: dict[int, Text] = {}
         self._look_seconds = _QUICKEST_LOOK
@@ -152,6 +154,7 @@ class Supervisor:
         context, job = self._context, self._context.database.load(job_id)
         self._delays.pop(job_id, None)
         if job.state in lifecycle.AT_REST:
+            claims.give_up(context.home, job_id)
             if executor := self._executors.pop(job_id, None):
                 executor.close()
             self.admit()
@@ -226,6 +229,7 @@ class Supervisor:
             self.proceed_in(0, successor.id)
         with contextlib.suppress(UnreachableError, OSError):
             _drop_links(attempt.executor, past, end)
+            self.holdings.after_attempt(job.id, end.event == Event.SUCCEED, end.decision.plan)
         try:
             self._proceed(job.id)  # only now, as the next attempt makes links of its own
         finally:

@@ -10,9 +10,11 @@ import time
 from argparse import Namespace
 from typing import TYPE_CHECKING, Literal, TypedDict, cast
 
+from ....exporters.protocol import title
 from ...home import ownership
 from ...home.paths import Home
 from ...runner import processes
+from ...text.formats import size
 from ..client import Client, NoAgentError
 from ..views.terminal import print_json, table
 
@@ -23,6 +25,7 @@ _STOP_SECONDS = 10
 
 
 def run(arguments: Namespace) -> None:
+    title.rename("agent")
     if arguments.detach and os.fork():
         os._exit(0)
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own command, which would load rich
@@ -41,9 +44,9 @@ class _NoAgent(TypedDict):
     home: str
 
 
-def _status(client: Client) -> schemas.Agent | _NoAgent:
+def _status(client: Client, query: str = "") -> schemas.Agent | _NoAgent:
     try:
-        return cast("schemas.Agent", client.ask("GET", "/agent"))
+        return cast("schemas.Agent", client.ask("GET", f"/agent{query}"))
     except NoAgentError:
         if client.home.is_shared and client.home.state.exists():
             ownership.check(client.home)
@@ -65,6 +68,8 @@ def _print(status: schemas.Agent | _NoAgent, as_json: bool) -> None:
             ("metrics", status["metrics_url"] or "not served"),
             ("active jobs", status["active_jobs"]),
         ]
+        if (held := status.get("held_bytes")) is not None:
+            rows.append(("disk held", f"{size(held)} of replaced checkpoints and rescues"))
         for name, counts in status["channels"].items():
             rows.append((f"channel {name}", f"{counts['pending']} waiting, {counts['refused']} refused"))
         print(*table(rows + [("problem", problem) for problem in status["problems"]]), sep="\n")
@@ -75,7 +80,7 @@ def start(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> int:
-    found = _status(Client())
+    found = _status(Client(), "?disk=true")
     _print(found, arguments.json)
     return 0 if found["running"] else 3
 

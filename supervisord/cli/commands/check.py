@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from ....exporters.protocol import title
 from ...checkpoints import trial_risks
 from ...model import lifecycle
 from ...model.errors import UserError
@@ -38,6 +39,7 @@ def check(arguments: Namespace) -> int:
     prepared = prepare(arguments, more={"trial": True, "max_restarts": 2})
     if path := trial_risks.checkpoint_at_risk(prepared.job.command, prepared.job.cwd):
         raise UserError(say.REFUSED(path=printable(path)).get(language))
+    title.rename("check")
     client = Client()
     job: schemas.Brief = submission.send(client, prepared)
     for ending in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):

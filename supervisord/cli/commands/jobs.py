@@ -12,7 +12,7 @@ from ...model.errors import UserError
 from ...model.lifecycle import JobState
 from ...text.formats import printable, size
 from ..client import Client, job_path
-from ..polling import until_ended
+from ..polling import has_gone_on, until_ended
 from ..views import job_text
 from ..views.terminal import note, print_json, table
 
@@ -29,7 +29,7 @@ def list_jobs(arguments: Namespace) -> None:
         print_json(jobs)
     else:
         print(*job_text.listing(jobs), sep="\n")
-    client.warn_of_problems()
+    client.warn_of_problems(disk=not arguments.json)
 
 
 def show(arguments: Namespace) -> None:
@@ -65,13 +65,17 @@ def wait(arguments: Namespace) -> int:
 def cancel(arguments: Namespace) -> None:
     client = Client()
     job = client.change(arguments.job, f"cancel?force={arguments.force}")
-    job = until_ended(client, job, time.monotonic() + 20)
-    if not _has_ended(job) and job["waiting_for"]:
+    is_overtaken = has_gone_on(len(job["attempts"]))
+    job = until_ended(client, job, time.monotonic() + 20, is_overtaken)
+    if not (_has_ended(job) or is_overtaken(job)) and job["waiting_for"]:
         raise UserError(
             f"Job {job['id']} is not known to have stopped: {job['waiting_for']}. The agent keeps trying. "
             "If a host is gone for good, add --force."
         )
-    job = until_ended(client, job, time.monotonic() + _CANCEL_SECONDS)
+    job = until_ended(client, job, time.monotonic() + _CANCEL_SECONDS, is_overtaken)
+    if is_overtaken(job):
+        report(client, job, arguments.json, " (it was cancelled, and has been restarted since)")
+        return
     if not _has_ended(job):
         raise UserError(
             f"Job {job['id']} has processes that have not ended yet, as on a hung disk or device, or while Slurm "

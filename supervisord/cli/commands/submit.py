@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ....exporters.protocol import title
 from ...model.errors import UserError
 from ...model.job import JobSpec
 from ...model.lifecycle import JobState
 from ...settings import job_options
 from ...settings.toml_file import Table
-from .. import output, stdin, submission
+from .. import interrupt, output, stdin, submission
 from ..client import Client
 from ..views.terminal import note, print_json
 
@@ -89,6 +90,7 @@ def _run_in_group(options: dict[str, Any], as_json: bool) -> int:
 
 
 def run(arguments: Namespace) -> int:
+    title.rename("run")
     options = _options(arguments)
     if options.get("group") == "":
         raise UserError("--group is empty. Give a folder on a disk that all nodes share.")
@@ -106,15 +108,20 @@ def run(arguments: Namespace) -> int:
     client = Client()
     job = submission.send(client, prepared)
     number = job["id"]
-    for ending in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-        signal.signal(ending, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for ending in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(ending, _leave)
     try:
-        note(
-            f"job {number} ({job['name']}) {'is queued' if job['waiting_for'] else 'has started'}. Ctrl-C only "
-            "detaches."
-        )
-        client.warn_of_problems()
-        ended = output.follow(client, number, first=1, to_stderr=arguments.json)
+        try:
+            state = "is queued" if job["waiting_for"] else "has started"
+            note(f"job {number} ({job['name']}) {state}. It goes on if the terminal is closed.")
+            client.warn_of_problems()
+            ended = output.follow(client, number, first=1, to_stderr=arguments.json)
+        except KeyboardInterrupt:
+            output.restore_terminal()
+            if not interrupt.means_stop(number):
+                raise
+            return _stop(client, number, arguments.json)
     except (KeyboardInterrupt, OSError):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the terminal often closes right after Ctrl-C
         output.restore_terminal()
@@ -126,3 +133,19 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         print_json(client.job(number))
     return 0 if ended["state"] == JobState.SUCCEEDED else 1
+
+
+def _leave(*_: object) -> None:
+    raise BrokenPipeError
+
+
+def _stop(client: Client, number: str, as_json: bool) -> int:
+    """People press Ctrl-C several times."""
+    from . import jobs
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    client.change(number, "cancel")
+    note(f"stopping job {number}.")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    jobs.cancel(Namespace(job=number, force=False, json=as_json))
+    return 130

@@ -151,7 +151,7 @@ def of_job(job: schemas.Job) -> list[str]:
         lines += ["", job["after_a_crash"]["summary"]]
     if job["held_bytes"]:
         how = " `trainmedic clean --links` frees that." if job["ended"] else ""
-        lines += ["", f"Our links to replaced checkpoints take {size(job['held_bytes'])}.{how}"]
+        lines += ["", f"Replaced checkpoints and rescues that we hold take {size(job['held_bytes'])}.{how}"]
     return story + [printable(line) for line in lines]
 
 

@@ -1,8 +1,11 @@
 """What the nodes of a group write to its folder, which is also its agent's home."""
 
+import os
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ....exporters.protocol import access
 from ...home.paths import GROUP
 from ...model.errors import UserError
 from .leases import Beating
@@ -88,9 +91,31 @@ class Folder:
         try:
             if any((self.home / name).exists() for name in ("jobs", "trainmedic.db")) and not self._root.exists():
                 raise UserError(f"{self.home} is in use for something else. Give --group a folder of its own.")
+            if self.home.exists() and not _is_trusted(self.home):
+                raise UserError(f"{self.home} belongs to another user. Give --group a new folder within it.")
             for path in (self._root, self.members, self.terms):
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not access.is_ours(str(path)):
+                    raise UserError(f"{path} belongs to another user. Give --group a folder of your own.")
+            self._check_disk()
         except OSError as error:
             raise UserError(
                 f"Cannot use {self.home}: {error.strerror}. --group needs a folder that all nodes can write to."
             ) from None
+
+    def _check_disk(self) -> None:
+        """A disk without hard links is an object store, where two nodes can both create one file."""
+        with tempfile.NamedTemporaryFile(dir=self._root, prefix=".trial-") as trial:
+            try:
+                os.link(trial.name, f"{trial.name}.link")
+            except OSError:
+                raise UserError(
+                    f"{self.home} has no hard links, like a mounted bucket, so the nodes could not agree through it. "
+                    "Give --group a folder on a shared file system, such as NFS. Checkpoints can stay where they are."
+                ) from None
+            os.unlink(f"{trial.name}.link")
+
+
+def _is_trusted(folder: Path) -> bool:
+    """Whoever owns it could put commands there for us to run. A platform's volume is root's."""
+    return folder.stat().st_uid == 0 or access.is_ours(os.path.realpath(folder))

@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 
-from ....exporters.protocol import journal, layout, orders
+from ....exporters.protocol import journal, layout, orders, space, title
 from ...runner import control, node, sidecars
 
 HELLO = b"\ntrainmedic-remote\n"
@@ -24,6 +24,7 @@ _TORCH = "import importlib.metadata as m; print(m.version('torch'))"
 
 
 def serve() -> None:
+    title.rename("remote")
     calls, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     replies.write(HELLO)
@@ -135,6 +136,9 @@ def clear(job: str) -> bool:
     for attempt in glob.glob(os.path.join(glob.escape(job), "attempt-*")):
         shutil.rmtree(attempt, ignore_errors=True)
     with contextlib.suppress(OSError):
+        for entry in space.entries(job):
+            if not os.path.exists(entry):
+                os.unlink(entry)
         os.rmdir(job)  # unless it holds links to checkpoints
     return True
 

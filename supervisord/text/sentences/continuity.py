@@ -102,8 +102,19 @@ UNCHECKED = Text("Not all of the restart could be verified: {what}.", "这次重
 
 # A way that failed
 ABORTED = Text(
-    "We stopped this try, because it was another experiment: {what}. Its files were put back as they were.",
-    "这次尝试不是同一个实验，已将其停止：{what}。文件已恢复原样。",
+    "We stopped this try, because it was another experiment: {what}.",
+    "这次尝试不是同一个实验，已将其停止：{what}。",
+)
+PUT_BACK = Text(
+    "The files that it had written are set aside in {folder}, and those that they replaced are back.",
+    "它写出的文件已移到 {folder}，被替换的文件已放回。",
+)
+CHECKPOINT_DELETED = Text(
+    "The command deleted {path} before the script could load it.", "命令在脚本加载 {path} 之前就把它删除了。"
+)
+KEEP_THE_OUTPUT = Text(
+    "Have it leave its output folder as it is, and run `trainmedic restart JOB`.",
+    "请让它保留输出目录，然后运行 `trainmedic restart JOB`。",
 )
 THAT_WAS = Text("It does resume {how}. {what}", "{how}可以续训。{what}")
 NO_OTHER_WAY = Text(

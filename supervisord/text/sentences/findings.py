@@ -44,10 +44,17 @@ COUNT_UNSEEN = Text(
     "脚本从第 {step} 步的权重继续训练，累计 {total} 步。如果多于预期，说明它又从 0 开始计数："
     "之后的保存中没有看到步数或轮数。",
 )
-MORE_FILES = Text(", with {more} more files", "，另有 {more} 个文件")
+MORE_FILES = Text(" and {more} more", " 等另外 {more} 个文件")
 FILES_KEPT = Text(
-    "The restart replaced {path}. What it held before is kept as {copy}{others}.",
-    "重启后 {path} 被替换，原有内容保留在 {copy}{others}。",
+    "Replaced or deleted during a restart: {paths:list}{others}. The earlier content is kept in {places:list}.",
+    "重启期间被替换或删除：{paths:list}{others}。原有内容保留在 {places:list}。",
+)
+SAME_CHECKPOINT = Text(
+    "Job {other} is still running, and writes this same {path}.", "任务 {other} 仍在运行，并且也在写 {path}。"
+)
+SAVE_HELD = Text(
+    "This job waits until that one has ended, and then writes over it. `trainmedic cancel {other}` ends it now.",
+    "本任务会等它结束，然后覆盖该文件。`trainmedic cancel {other}` 可以立即结束它。",
 )
 TOO_MANY_RANKS = Text("Only the first {most:,} ranks are followed.", "只跟踪前 {most:,} 个 rank。")
 PROBE_FAULT = Text(

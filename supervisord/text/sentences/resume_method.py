@@ -19,8 +19,8 @@ ONLY_AN_ALERT = Text(
 )
 TRYING = Text("It is resumed {how}, which was worked out from the script.", "{how}续训，该方式由脚本推断而来。")
 WRONG_GUESS = Text(
-    "We tried to resume {how}, and the script did not go on from {path}. Its files were put back as they were.",
-    "已尝试{how}续训，但脚本没有从 {path} 继续。它的文件已恢复原样。",
+    "We tried to resume {how}, and the script did not go on from {path}.",
+    "已尝试{how}续训，但脚本没有从 {path} 继续。",
 )
 ALL_TRIED = Text(
     "The script did not resume. We tried {tried}. Give the right arguments: `trainmedic restart JOB --resume-with "

@@ -29,6 +29,12 @@ NO_SAVE_AFTER_SIGNAL = Text(
     "The script got its --save-signal at step {step}, and no checkpoint has followed.",
     "脚本在第 {step} 步收到了 --save-signal 指定的信号，但之后没有写出检查点。",
 )
+TOO_SLOW = Text(
+    "Its saves take longer than the 30 s that torchrun allows after a SIGTERM.",
+    "它的一次保存超过了 torchrun 在 SIGTERM 之后留出的 30 秒。",
+)
+CUT_OFF = Text("A save of ours was cut off, and has been removed.", "我们的一次保存未能写完，已将其删除。")
+OURS_NOT_LOADED = Text("The script did not go on from our save {path}.", "脚本没有从我们保存的 {path} 继续。")
 FAILED = Text("The save failed: {error}", "保存失败：{error}")
 PLAIN_LOOP = Text(
     "The script has no save that can be called. If it saves on a signal, submit it with --save-signal.",

@@ -28,6 +28,14 @@ RESUMED = Text("Killed, and resumed from step {step} ({path}) {how}.", "已杀�
 LOSES_NOTHING = Text(
     "A restart loses nothing but the steps since the last checkpoint.", "重启只会丢失上一个检查点之后的训练步。"
 )
+OURS_LOADS = Text(
+    "It also goes on from a save of ours, as after `pause` or a rescue.",
+    "它也能从我们的保存继续，例如在 `pause` 或抢救之后。",
+)
+OURS_FAILS = Text(
+    "It does not go on from a save of ours, so `pause` would lose the steps since its own checkpoint.",
+    "它无法从我们的保存继续，因此 `pause` 会丢失它自己的检查点之后的训练步。",
+)
 LOSES_STATE = Text(
     "The job resumes, but not exactly where it was: its result would differ from an undisturbed run's.",
     "任务可以续训，但无法精确回到原来的状态：结果会与未中断的训练不同。",

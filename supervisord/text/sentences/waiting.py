@@ -49,3 +49,4 @@ HOSTS_DIFFER = Text(
     "{name} 在 {first} 和 {host} 上不一致。",
 )
 STARTING_ON_HOSTS = Text("starting on the hosts", "正在各主机上启动")
+SAME_CHECKPOINT = Text("job {other}, which writes the same checkpoint", "任务 {other}，它在写同一个检查点")

@@ -177,7 +177,7 @@ def test_a_pattern_does_not_make_an_older_file_the_runs(disk):
 def test_backups_stay_only_of_what_was_replaced(disk):
     for name in ("same.zip", "appended.log", "replaced.h5", "removed.npz"):
         (disk.work / name).write_text("before")
-    search = backups.Search([], [], [str(disk.work)], 0, str(disk.home.state), str(disk.work), "job")
+    search = backups.Search(str(disk.work), "job", str(disk.home.state), folders=[str(disk.work)])
     for _ in range(2):
         disk.journal().carry_out(Purpose.BACKUP, 2, backups.moves_for, search)
     for name, text in (("same.zip", "before"), ("appended.log", "before, after"), ("replaced.h5", "after")):

@@ -43,7 +43,7 @@ def test_under_run_the_job_has_a_terminal_and_nothing_is_held_back(medic):
     run = Terminal(medic, "run", "--", "sh", "-c", script)
     run.shows("\x1b[32m30 111\x1b[0m\r50%")
     until(lambda: '"job"' in (medic.home / "jobs/1/attempt-1/runner.jsonl").read_text())
-    (runner,) = medic.processes(lambda p: "runner" in p.cmdline() and any(c.name() == "sh" for c in p.children()))
+    (runner,) = medic.processes(lambda p: "medic-runner" in p.cmdline() and any(c.name() == "sh" for c in p.children()))
     runner.kill()
     release(medic)
     assert run.shows("job 1 succeeded").count("\n") > 30000

@@ -19,7 +19,7 @@ COUNT = "for i in $(seq 200); do echo line $i; done; touch half; until [ -e go ]
 
 def runners(medic):
     """The understudy, and then the runner."""
-    found = medic.processes(lambda process: "runner" in process.cmdline())
+    found = medic.processes(lambda process: "medic-runner" in process.cmdline())
     return sorted(found, key=lambda process: process.ppid() in [other.pid for other in found])
 
 
@@ -55,7 +55,7 @@ def test_after_a_reboot_the_job_resumes(medic):
 def test_ten_racing_commands_start_one_agent(medic):
     racers = [medic.start("submit", "--", "true", stdout=subprocess.PIPE, text=True) for _ in range(10)]
     assert sorted(int(racer.communicate()[0]) for racer in racers) == list(range(1, 11))
-    assert [p.pid for p in medic.processes(lambda p: "--detach" in p.cmdline())] == [medic.agent_pid]
+    assert [p.pid for p in medic.processes(lambda p: p.name() == "medic-agent")] == [medic.agent_pid]
     assert "already running" in medic.refuses("agent", "run")
 
 
@@ -134,7 +134,7 @@ def test_cancel_leaves_no_rank_and_no_worker(medic):
     ranks = [psutil.Process(held(medic, rank)["pid"]) for rank in (0, 1)]
     assert sum(len(rank.children()) for rank in ranks) == 4
     medic("cancel", job)
-    until(lambda: not medic.processes(lambda process: "runner" in process.cmdline()))
+    until(lambda: not medic.processes(lambda process: "medic-runner" in process.cmdline()))
     assert medic.job_processes() == []
     assert causes(medic.finish(job, "cancelled")) == [None]
     medic("wait", job, status=1)

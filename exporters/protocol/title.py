@@ -1,4 +1,4 @@
-"""What `ps` and `pgrep -f` show of this process. Only the one that really runs a script may bear its name."""
+"""What `ps` and `pgrep` show of this process. Only the one that really runs a script may bear its name."""
 
 import contextlib
 import os
@@ -11,3 +11,10 @@ def show(words: "list[str]") -> None:
         with open("/proc/self/mem", "r+b", buffering=0) as memory:
             memory.seek(start)
             memory.write(b"\0".join(map(os.fsencode, words))[: max(end - start - 1, 0)].ljust(end - start, b"\0"))
+
+
+def rename(role: str) -> None:
+    """Launch scripts often begin by killing whatever has `python` or `train` in its name or its command line."""
+    show([name := f"medic-{role}"])
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as file:
+        file.write(name)

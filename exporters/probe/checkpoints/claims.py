@@ -1,0 +1,69 @@
+"""Keeping two running jobs from writing one checkpoint. The newer of them waits for the other to end.
+
+A claim is a symbolic link in the home. It is named after the checkpoint, and says whose that is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import os
+import time
+from time import sleep  # the job may replace time.sleep, as gevent does
+
+from ...protocol import journal, layout
+from ...protocol.records import SaveHeld
+from .. import audit
+from ..channel import channel, settings
+from . import places
+
+_POLL_SECONDS = 0.25
+_RESTART_SECONDS = 600.0  # for which a claim outlasts its attempt, if no agent is there to give it up
+
+
+def note(path: str) -> None:
+    """Of a checkpoint that was known for one only when it had been written."""
+    claim(path, may_wait=False)
+
+
+def claim(path: str, may_wait: bool = True) -> None:
+    if not settings.claims:
+        return
+    link, told = os.path.join(settings.claims, hashlib.sha256(os.fsencode(path)).hexdigest()[:32]), None
+    mine = f"{os.path.basename(places.job_folder())} {channel.host}"
+    with audit.Unheard(), contextlib.suppress(OSError, ValueError):
+        while (holder := _read(link)) != mine and (other := _older_job(holder, path)):
+            if other != told:
+                channel.send(SaveHeld(path, told := other, may_wait and settings.may_hold_saves))
+            if not (may_wait and settings.may_hold_saves):
+                return
+            sleep(_POLL_SECONDS)
+        if holder != mine:
+            os.symlink(mine, temporary := f"{link}.{os.getpid()}")
+            os.rename(temporary, link)
+    if told:
+        channel.send(SaveHeld(path, told, False))
+
+
+def _read(link: str) -> str | None:
+    return os.readlink(link) if os.path.islink(link) else None
+
+
+def _older_job(holder: str | None, path: str) -> int | None:
+    """Outside the job's directory, a path on another machine may be on that machine's own disk."""
+    if not (holder and os.path.lexists(path)):
+        return None
+    job, _, host = holder.partition(" ")
+    is_same_disk = host == channel.host or path.startswith(os.path.realpath(settings.cwd) + "/")
+    jobs, own = os.path.split(places.job_folder())
+    return int(job) if is_same_disk and int(job) < int(own) and _is_running(os.path.join(jobs, job)) else None
+
+
+def _is_running(job_folder: str) -> bool:
+    for launch in glob.glob(os.path.join(glob.escape(job_folder), "attempt-*", layout.LAUNCH)):
+        for spool in layout.spools(os.path.dirname(launch)):
+            written = journal.read(spool)
+            if written.runner and (not written.exit or time.time() < written.exit.time + _RESTART_SECONDS):
+                return True
+    return False
