@@ -8,7 +8,9 @@ import shutil
 from collections.abc import Iterable, Sequence
 
 from ...exporters.protocol import saving, space
-from ..model.checkpoint import Checkpoint, CheckpointHealth, files_at, is_under, of_best_kind
+from ...exporters.protocol.checkpoints import BEGUN
+from ..model.checkpoint import Checkpoint, CheckpointHealth, File, files_at, is_under, of_best_kind
+from .custody import identity_of
 
 
 def folders_of(checkpoints: Iterable[Checkpoint]) -> list[str]:
@@ -29,6 +31,32 @@ def tidy(checkpoints: Sequence[Checkpoint], line: Sequence[Checkpoint], chosen: 
                 if entry.path not in needed and entry.name != space.IGNORE_FILE:
                     os.unlink(entry.path)
         space.remove_if_empty(folder)
+
+
+def unrecorded(checkpoints: Sequence[Checkpoint], attempt: int) -> list[Checkpoint]:
+    """A save that the job began over one of these, and whose records were lost. The probe's marks show it."""
+    ours = set()
+    for folder in folders_of(checkpoints):
+        with contextlib.suppress(OSError, ValueError):
+            ours |= {int(e.name[len(BEGUN) :]) if e.name.startswith(BEGUN) else e.inode() for e in os.scandir(folder)}
+    newest = {file.path: (file, each) for each in checkpoints if each.is_own for file in each.files if file.is_part}
+    found = []
+    for path, (file, before) in newest.items():
+        identity = identity_of(path)
+        if (
+            identity
+            and file.size >= 0
+            and identity[1] in ours
+            and identity[1] != file.inode
+            and identity[2:] != [file.size, file.mtime]
+        ):
+            time, files = max(identity[3] / 1e9, checkpoints[-1].time + 1e-3), (File(path, -1, -1),)
+            found.append(
+                Checkpoint(
+                    path, before.step, time, attempt, before.kind, CheckpointHealth.PARTIAL, files, run=before.run
+                )
+            )
+    return found
 
 
 def remove_saves(unfinished: Iterable[Checkpoint]) -> None:

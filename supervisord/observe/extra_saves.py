@@ -35,7 +35,7 @@ class ExtraSaves:
                 elif record.path and record.is_alone:  # another rank has taken its turn, and written all of it
                     self.failed_steps.discard(record.step)
                     self.newest = record
-                elif is_news and (record.path or record.refusal) and not self._has_failed(record):
+                elif is_news and (record.refusal or not record.is_alone) and not self._has_failed(record):
                     self.newest = record
                 self.seconds = max(self.seconds or 0.0, record.seconds) if record.path else self.seconds
             case Saving() if not self.saving or self.saving.step != record.step:

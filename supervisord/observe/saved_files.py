@@ -70,8 +70,8 @@ def _renamed(record: Saving | Saved, old: str, new: str) -> Saving | Saved:
     return moved
 
 
-def build(records: Iterable[FileRecord], attempt: int, last_step: int | None, pattern: str | None) -> list[Checkpoint]:
-    """`last_step` is the newest run's."""
+def build(records: Iterable[FileRecord], attempt: int, last_step: float, pattern: str | None) -> list[Checkpoint]:
+    """`last_step` is the newest run's, and infinite if no save can have been cut short."""
     by_step = _replay(records)
     folders = collections.Counter(
         folder
@@ -81,17 +81,21 @@ def build(records: Iterable[FileRecord], attempt: int, last_step: int | None, pa
     found: list[Checkpoint] = []
     for index, ((run, step, _), files) in enumerate(by_step.items(), 1):
         if checkpoint := _one(files, attempt, pattern, folders):
-            # Killed between two of its files: no step followed, and it has fewer than any before it.
-            is_last = index == len(by_step) and step >= (last_step or 0) and not checkpoint.framework
+            # Killed between two of its files: no step followed, and it has only some of those that each before it had.
+            is_last = index == len(by_step) and step >= last_step and not checkpoint.framework
             earlier = of_best_kind([c for c in found if c.run == run and c.is_own]) if is_last else []
-            counts = [_count(c) for c in earlier if c.kind in (FileKind.RESUMABLE, checkpoint.kind)]
-            cut_short = _count(checkpoint) < min(counts, default=0)
+            alike = [names for c in earlier if c.kind in (FileKind.RESUMABLE, checkpoint.kind) and (names := _names(c))]
+            cut_short = bool(alike and _names(checkpoint)) and all(_names(checkpoint) < names for names in alike)
             found.append(dataclasses.replace(checkpoint, health=CheckpointHealth.PARTIAL) if cut_short else checkpoint)
     return sorted(found, key=lambda checkpoint: checkpoint.time)
 
 
-def _count(checkpoint: Checkpoint) -> int:
-    return sum(file.is_part for file in checkpoint.files)
+def _names(checkpoint: Checkpoint) -> collections.Counter[str]:
+    """Without their numbers. A best model is not written with every save."""
+    paths = (
+        file.path for file in checkpoint.files if file.is_part and "best" not in os.path.basename(file.path).lower()
+    )
+    return collections.Counter(re.sub(r"\d+", "#", path) for path in paths)
 
 
 def _save(done: list[Saved]) -> Save | None:

@@ -1,12 +1,14 @@
 """An observation, summed up as the values that are stored with an attempt and decided on."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from ...exporters.protocol.records import FileRecord, Hello, Saved, Saving
 from ..model.attempt import Outcome, RankSummary
 from ..model.checkpoint import Checkpoint, CheckpointHealth
+from ..model.run import RunState
 from . import divergence, saved_files
 from .observation import Observation
 
@@ -76,14 +78,17 @@ def checkpoints(seen: Observation, attempt: int, pattern: str | None, first_node
     if first_node is not None:
         theirs = {_path(record) for record in files if record.node == first_node}
         files = [record for record in files if record.node == first_node or _path(record) not in theirs]
-    found = saved_files.build(files, attempt, seen.step, pattern)
+    found = saved_files.build(files, attempt, math.inf if seen.have_all_ended_well else seen.step or 0, pattern)
     failed = seen.extra_saves.failed_steps
     found = [replace(c, health=CheckpointHealth.PARTIAL) if c.is_extra and c.step in failed else c for c in found]
     runs, marked = {run.id: run for run in seen.runs.all()}, []
     for name, of_run in itertools.groupby(found, key=lambda checkpoint: checkpoint.run):
         last, run = seen.runs.last_step_of(name or ""), runs.get(name or "")
         safe = divergence.last_safe(seen)[0] if seen.is_current(name) else last.safe or -1
-        own = saved_files.mark_proven(list(of_run), safe)
+        has_ended_well = (
+            run and run.state == RunState.FINISHED and not (run.worse or last.bad or last.climb or last.blown)
+        )
+        own = saved_files.mark_proven(list(of_run), math.inf if has_ended_well else safe)
         if run and run.worse and run.is_ruined:
             own = saved_files.mark_worse(own, run.worse.since)
         before_bad_batch = (last.bad_since or 0) - 1 if last.sudden else -1

@@ -104,7 +104,7 @@ def lay_out(folder, habits):
     for name, text in files.items():
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_text(text)
-    for name in ("habitual.py", "lean.py"):
+    for name in ("habitual.py", "hindered.py", "lean.py"):
         shutil.copy(JOBS / name, work)
     return work, {"TRUTH": str(truth)}
 
@@ -120,12 +120,16 @@ def run_bare(medic, folder, habits, reference):
     return results(work)
 
 
+def told(habits):
+    """The options by which its user says how it resumes."""
+    ways = {"--resume-with": ["--resume-with", "--resume {checkpoint}"], "--resumes-itself": ["--resumes-itself"]}
+    return ways.get(habits.get("option"), []) * habits.get("is_told", False)
+
+
 def compare(medic, folder, habits):
     """Returns how the job came out, and raises AssertionError where it was harmed."""
     work, env = lay_out(folder / "watched", habits)
-    option = {"--resume-with": ["--resume-with", "--resume {checkpoint}"], "": []}.get(habits["option"])
-    option = (["--resumes-itself"] if option is None else option) * habits["is_told"]
-    options = [*option, "--cwd", work, "--env", f"TRUTH={env['TRUTH']}"]
+    options = [*told(habits), "--cwd", work, "--env", f"TRUTH={env['TRUTH']}"]
     number = medic.submit(*SHAPES[habits["shape"]][0], options=options)
     job = until(lambda: (got := medic.job(number))["ended"] and got, f"job {number} to end")
     try:

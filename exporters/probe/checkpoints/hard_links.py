@@ -7,7 +7,7 @@ import os
 from typing import Callable
 
 from ...protocol import access, space
-from ...protocol.checkpoints import KEPT_SUFFIX, LARGEST_COPY, FileKind
+from ...protocol.checkpoints import BEGUN, KEPT_SUFFIX, LARGEST_COPY, FileKind
 from ...protocol.records import Removed
 from ..channel import channel, settings
 from ..process import program
@@ -41,6 +41,7 @@ class HardLinks:
         self._good: int | None = None
         self._inherited: int | None = None  # its step
         self._count = 0
+        self._begun: dict[str, str] = {}  # a file that the script is writing -> our mark of that
         self._copies: list[Copy] = []  # the newest few
         self.room = Room(self._worth)
 
@@ -50,6 +51,8 @@ class HardLinks:
             return None
         self._safe, self._good = safe, good
         self._count += 1
+        with contextlib.suppress(OSError, KeyError):
+            os.unlink(self._begun.pop(path))
         status = os.stat(path)
         for link in self._links[-8:]:  # a framework reports the file that `torch.save` has just written
             if (link.path, link.step, link.size, link.mtime) == (path, step, status.st_size, status.st_mtime_ns):
@@ -191,6 +194,12 @@ class HardLinks:
             os.unlink(empty)
             return None
         os.utime(empty, ns=(0, 0))  # any write, and any truncation, changes that
+        if names := [link.kept for link in self._links[-1:]] or self._names_of(
+            path, inode
+        ):  # a record of this save may be lost with the node, and this is not
+            self._begun[path] = os.path.join(os.path.dirname(names[0]), f"{BEGUN}{os.stat(empty).st_ino}")
+            with contextlib.suppress(OSError):
+                os.close(os.open(self._begun[path], os.O_WRONLY | os.O_CREAT, 0o600))
         os.rename(empty, path)
 
         def put_back() -> None:

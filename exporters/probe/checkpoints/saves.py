@@ -246,6 +246,8 @@ class Saves:
         named, is_training = _is_named_as_checkpoint(path), steps.has_stepped and channel.rank is not None
         if not flags & os.O_EXCL:  # such as a temporary file: no restart could write over it
             self._note_written(path)
+        if named and truncating:
+            steps.part.run(steps.end_manual_step)
         if is_training and truncating:
             self.written_at = steps.step
         is_training = is_training and not self._is_shared(path)

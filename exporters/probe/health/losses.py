@@ -57,6 +57,7 @@ class LossLevel:
         self.is_judged = True
         self.first, self.best = first, best
         self.good: int | None = None  # the last step that is known to be at the best level
+        self.best_at: int | None = None  # the end of the last block whose level was about the best
         self.worse_since: int | None = None
         self.is_severe = False  # too much, or too clearly the rate's doing, for a new stage or a harder lesson
         self.is_cross_entropy = False  # a squared error may grow without bound as its targets do
@@ -91,7 +92,7 @@ class LossLevel:
         if len(self._block) == _BLOCK:
             block, self._block = self._block, []
             if self.is_judged:
-                self._add_block(block, rate or 0.0)
+                self._add_block(block, rate or 0.0, step)
             else:
                 self._add_unjudged(_median(block))
 
@@ -103,7 +104,7 @@ class LossLevel:
         else:
             self.worse_since, self._peak, self.good = None, 0.0, self._block_began - 1
 
-    def _add_block(self, block: list[float], rate: float) -> None:
+    def _add_block(self, block: list[float], rate: float, step: int) -> None:
         level, levels = _median(block), self._levels
         jitter = _median(abs(a - b) for a, b in zip(block, block[1:]))
         swing = max(jitter, level - levels[-1] if levels else 0.0)
@@ -114,6 +115,8 @@ class LossLevel:
         best = self.best = min(level, first if self.best is None else self.best)
         noise = self._noise_before(jitter, first)
         gain, excess = first - best, level - best
+        if max(level, _median(block[-3:]) - 2 * noise) <= 1.1 * best:
+            self.best_at = step
         margin = max(2 * noise, 0.1 * gain) / (1 if self.worse_since is None else 2)
         ceiling = self._ceiling = self._nats.ceiling(block, level, jitter) if self.is_cross_entropy else math.inf
         is_tenfold = level > 10 * best and self._has_lost(level, first, best) and excess > 2 * noise

@@ -52,6 +52,11 @@ class Level:
                 self._floor = self._block
             self._block, self._last_block = 0.0, self._block
 
+    def accept(self) -> None:
+        """The level that it has risen to does no harm."""
+        if self._recent and not self.climb():
+            self._floor = max(self._floor, min(self._recent))
+
     def climb(self) -> float:
         """How many times its floor the signal has reached; 0 unless that is a sustained, steep climb."""
         if self.excursion < 3:
@@ -104,6 +109,8 @@ class Health:
             self._add_finite(step, time, loss, norm)
             if loss is not None:
                 self.loss.add(step, loss, rate)
+                if self.loss.best_at == step:  # the norm grows as an adapter leaves zero, or as a model sharpens
+                    self._norm.accept()
 
     @property
     def is_bad(self) -> bool:

@@ -227,6 +227,8 @@ def _checkpoints(observer: Observer, outcome: Outcome, stop: Stop | None) -> lis
         found += on_disk(inspect.by_glob, attempt.spec.checkpoints, attempt.number, before, found)
         found.sort(key=lambda checkpoint: checkpoint.time)
     found = on_disk(inspect.mark_torn, found)
+    if outcome.category != Cause.SUCCESS and (known := [*filter(None, [attempt.plan.checkpoint]), *found]):
+        found += on_disk(links.unrecorded, known, attempt.number)
     if outcome.category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
         before_bad_batch = (outcome.facts.bad_step or 0) - 1 if outcome.facts.sudden else -1
         marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen), before_bad_batch)

@@ -5,6 +5,7 @@ REFERENCE is "run step scale": what an announced adjustment should come to.
 """
 
 import argparse
+import collections
 import glob
 import hashlib
 import io
@@ -12,13 +13,16 @@ import json
 import os
 import pickle
 import shutil
+import time
 import types
 import zipfile
 from pathlib import Path
 
+from hindered import hinder
 from lean import torch
 
-habits = types.SimpleNamespace(**json.loads(Path("habits.json").read_text()))
+habits = types.SimpleNamespace(ballast=0, slow_saves=False, our_saves="")
+vars(habits).update(json.loads(Path("habits.json").read_text()))
 truth, rank = Path(os.environ["TRUTH"]), int(os.environ.get("RANK", 0))
 parser = argparse.ArgumentParser()
 parser.add_argument("--fold", type=int, default=int(os.environ.get("FOLD", 0)))
@@ -66,6 +70,15 @@ def read(path):
     return pickle.loads(path.read_bytes()) if habits.format == "pickle" else torch.load(path)
 
 
+def fail(_):
+    raise OSError(5, "Input/output error")
+
+
+def linger(_):
+    time.sleep(0.2)
+    return collections.OrderedDict, ()
+
+
 def save(state, out, run, is_best):
     step = state["step"]
     name = {"numbered": f"step{step:03}", "rotated": f"step{step:03}", "folders": f"step_{step:03}/state"}
@@ -77,6 +90,11 @@ def save(state, out, run, is_best):
             os.kill(os.getpid(), 9)
         with open(path, "wb") as file:
             torch.save(type("Fatal", (), {"__reduce__": lambda _: os.kill(os.getpid(), 9)})(), file)
+    if strikes(run, step, "error in a save"):
+        path.parent.mkdir(exist_ok=True)
+        torch.save(type("Failing", (), {"__reduce__": fail})(), path)
+    state |= {"ballast": torch.ones(habits.ballast // 4)} if habits.ballast else {}
+    state |= {"slow": type("Slow", (), {"__reduce__": linger})()} if habits.slow_saves else {}
     write(state, path)
     if habits.layout == "folders":
         (path.parent / "config.json").write_text(json.dumps({"step": step}))
@@ -117,7 +135,7 @@ def restore(parts, out):
 def train(run, lr, model=None):
     out = Path("out" if habits.shares_folder else f"out{run}")
     out.mkdir(exist_ok=True)
-    model = model or network(run)
+    model = model or hinder(network(run), habits.our_saves)
     parts = {"model": model, "optimizer": optimizer_for(model, lr)}
     if habits.shape == "gan":
         parts["critic"] = network(9)

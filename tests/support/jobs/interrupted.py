@@ -8,11 +8,14 @@ The steps that it takes are appended to `steps`, and its final state is written 
 import argparse
 import hashlib
 import os
+import resource
+import signal
 import sys
 import time
 from pathlib import Path
 
 import torch
+from hindered import hinder
 
 parser = argparse.ArgumentParser()
 parser.add_argument("name")
@@ -24,6 +27,7 @@ parser.add_argument("--pace", type=float, default=0)
 args = parser.parse_args()
 torch.manual_seed(0)
 ROWS, ON_CPU = torch.randn(48, 8), not torch.cuda.is_available()
+BY_EPOCH = "BY_EPOCH" in os.environ  # three of twelve steps each
 evaluated = []
 
 
@@ -59,13 +63,19 @@ class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
         norm = torch.nn.LayerNorm if {"WORLD_SIZE", "DEVICES"} & os.environ.keys() else torch.nn.BatchNorm1d
+        self.step = 0
         self.layers = torch.nn.Sequential(
             torch.nn.Linear(8, 16), norm(16), torch.nn.Dropout(0.3), torch.nn.Linear(16, 1)
         )
+        hinder(self.layers, os.environ.get("OUR_SAVES"))
+        self.layers.register_state_dict_pre_hook(lambda *_: at("save", self.step))
 
     def forward(self, rows, step):
         loss = (self.layers(rows) - rows.sum(1, keepdim=True)).pow(2).mean()
         at("forward" if self.training else "evaluation", step)
+        if self.training:
+            self.step = step
+            loss.register_hook(lambda _: at("backward", step))
         return loss * float("nan") if self.training and rank() == 0 and Path(f"bad-{step}").exists() else loss
 
 
@@ -80,6 +90,9 @@ def trainer():
         def on_step_end(self, args, state, control, **_):
             at("end", state.global_step)
 
+        def on_epoch_end(self, args, state, control, **_):
+            at("epoch", state.global_step)
+
     class Average(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, model, **_):
             model.layers[1].running_mean.mul_(0.9)
@@ -89,7 +102,8 @@ def trainer():
     options = {"per_device_train_batch_size": 4, "use_cpu": ON_CPU, "disable_tqdm": True, "learning_rate": 0.01}
     options |= {"eval_strategy": "steps", "eval_steps": 5, "save_steps": 10, "save_total_limit": 1}
     options |= {"load_best_model_at_end": True, "ddp_backend": "gloo" if ON_CPU and "RANK" in os.environ else None}
-    arguments = transformers.TrainingArguments("out", max_steps=40, **options)
+    options |= {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 3} if BY_EPOCH else {}
+    arguments = transformers.TrainingArguments("out", max_steps=-1 if BY_EPOCH else 40, **options)
     made = transformers.Trainer(Model(), arguments, train_dataset=rows, eval_dataset=rows[:16], callbacks=callbacks)
     made.train(args.resume)
     evaluated.extend((line["step"], line["eval_loss"]) for line in made.state.log_history if "eval_loss" in line)
@@ -113,6 +127,9 @@ def lightning():
         def on_train_batch_end(self, *_):
             at("end", self.global_step)
 
+        def on_train_epoch_end(self):
+            at("epoch", self.global_step)
+
         def configure_optimizers(self):
             optimizer = torch.optim.Adam(self.parameters(), lr=0.01)
             plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
@@ -121,7 +138,9 @@ def lightning():
     loaders = [torch.utils.data.DataLoader(ROWS, 4, shuffle=shuffle) for shuffle in (True, False)]
     devices = int(os.environ.get("DEVICES", 1))
     options = {"devices": devices, "accelerator": "cpu" if devices > 1 else "auto", "enable_progress_bar": False}
-    lightning.Trainer(max_steps=40, **options).fit(model := Model(), *loaders, ckpt_path=args.resume)
+    lightning.Trainer(**{"max_epochs": 3} if BY_EPOCH else {"max_steps": 40}, **options).fit(
+        model := Model(), *loaders, ckpt_path=args.resume
+    )
     return model
 
 
@@ -167,6 +186,9 @@ def mmengine(by_epoch=True):
         def after_train_iter(self, runner, **_):
             at("end", runner.iter + 1)
 
+        def after_train_epoch(self, runner):
+            at("epoch", runner.iter)
+
     loader = {"dataset": [{"rows": row} for row in ROWS], "batch_size": 4, "collate_fn": {"type": "default_collate"}}
     sampler = "DefaultSampler" if by_epoch else "InfiniteSampler"
     runner = Runner(
@@ -194,7 +216,8 @@ def accelerate():
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.98)
     model, optimizer, loader, scheduler = accelerator.prepare(net, optimizer, loader, scheduler)
     if args.resume:
-        accelerator.load_state(args.resume)
+        assert "REFUSES_OURS" not in os.environ or os.path.dirname(args.resume).endswith("out")
+        accelerator.load_state(os.path.join("out", os.path.basename(args.resume)))
         step = int(args.resume.rpartition("_")[2])
     while step < 36:
         for rows in accelerator.skip_first_batches(loader, step % len(loader)):
@@ -202,8 +225,10 @@ def accelerate():
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
-            if step % 10 == 0:
+            at("end", step)
+            if step % (12 if BY_EPOCH else 10) == 0:
                 accelerator.save_state(f"out/step_{step}")
+        at("epoch", step)
     return net
 
 
@@ -213,6 +238,9 @@ def deepspeed():
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # spares minutes of compiling
     net, config = Net(), {"train_micro_batch_size_per_gpu": 4, "zero_optimization": {"stage": 2}}
     engine, *_ = deepspeed.initialize(model=net, optimizer=torch.optim.Adam(net.parameters(), 0.01), config=config)
+    if Path(f"rank-{rank()}-cannot-write").exists():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
     while not Path("load").exists():
         engine.backward(engine(ROWS[:4], engine.global_steps + 1))
         engine.step()

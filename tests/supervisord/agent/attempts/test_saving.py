@@ -74,12 +74,13 @@ def test_a_plain_loop_gets_a_rescue_file_and_no_claim_of_a_resume(medic):
     assert "--force pauses it anyway" in medic.refuses("pause", job)
     said, path = medic.refuses("checkpoint", job), medic.home / "jobs" / job / "rescue.pt"
     first = torch.load(path)
-    assert f"of step {first['step']} are in {path}" in said
+    assert f"of step {first['step']} are in {(asked := path.resolve())}" in said
     assert (set(first["model"]), len(first["optimizer"]["param_groups"])) == ({"weight", "bias"}, 1)
     until(lambda: medic.job(job)["step"] > first["step"])
     medic("pause", "--force", job)
     found = medic.job(job)
     assert (found["state"], found["checkpoints"], torch.load(path)["step"]) == ("paused", [], found["step"])
+    assert torch.load(asked)["step"] == first["step"]
     assert "No restart goes on from that file" in found["attempts"][0]["decision"]["reason"]
 
 

@@ -4,13 +4,14 @@ They use a GPU where there is one.
 """
 
 import collections
+import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.harness import TORCHRUN, causes, until
+from support.harness import RESUME, TORCHRUN, causes, until
 
 PACED = ["--pace", "0.5"]
 
@@ -79,7 +80,7 @@ def test_trainer_loses_nothing_to_a_bug_an_oom_in_evaluation_or_a_pause(medic):
     assert [path.name for path in (medic.work / "out").glob("checkpoint-*")] == [
         path.name for path in (medic.work.with_name("bare") / "out").glob("checkpoint-*")
     ]
-    assert len(list(path.parent.iterdir())) == 2
+    assert (len(list(path.parent.iterdir())), path.exists()) == (3, True)
 
 
 @pytest.mark.parametrize("name", ["trainer", "lightning", "mmengine"])
@@ -190,3 +191,69 @@ def test_deepspeed_saves_on_all_ranks_and_can_load_that(medic):
     saved = medic.json("checkpoint", job)
     assert len(list(Path(saved["path"]).glob("*/*optim_states.pt"))) == 2
     medic("cancel", job)
+
+
+PHASES = [
+    *(f"{place}-{step}" for step in (36, 1, 12) for place in ("end", "forward", "backward")),
+    *(f"{place}-{step}" for step in (36, 12) for place in ("evaluation", "epoch", "save")),
+]
+_undisturbed = {}
+
+
+@pytest.mark.parametrize(
+    ("name", "phase"),
+    [
+        pytest.param(name, phase, marks=[pytest.mark.exhaustive] * ((name, phase) != ("trainer", "evaluation-36")))
+        for name in ("trainer", "lightning", "mmengine", "accelerate")
+        for phase in PHASES
+        if name != "accelerate" or not phase.startswith("evaluation")
+    ],
+)
+def test_a_fault_at_any_phase_of_the_first_or_last_step_or_epoch_changes_no_weight(medic, name, phase):
+    medic.env["BY_EPOCH"], command = "1", ["python", "interrupted.py", name]
+    expected = _undisturbed[name] = _undisturbed.get(name) or undisturbed(medic, command)
+    plan(medic, f"disk-{phase}", "go")
+    job = medic.run(*command)
+    assert causes(job) == ["storage", "success"]
+    assert (medic.work / "result").read_text() == expected
+
+
+@pytest.mark.parametrize("options", [[], RESUME])
+@pytest.mark.parametrize(("step", "resumed"), [(15, 10), (25, 20)])
+def test_a_script_that_cannot_load_our_save_goes_on_from_its_own(medic, options, step, resumed):
+    medic.env["REFUSES_OURS"] = "1"
+    plan(medic, f"disk-forward-{step}", "go")
+    job = medic.run("python", "interrupted.py", "accelerate", options=options)
+    assert (job["restarts"], job["attempts"][1]["is_aborted"], job["attempts"][-1]["resumed_step"]) == (
+        1,
+        True,
+        resumed,
+    )
+
+
+@pytest.mark.parametrize("name", ["trainer", "lightning"])
+def test_a_rescue_that_is_cut_off_is_as_if_there_were_none(medic, name):
+    medic.env["OUR_SAVES"] = "fatal"
+    plan(medic, "disk-forward-5", "go")
+    job = medic.run("python", "interrupted.py", name)
+    assert (job["attempts"][1]["resumed_from"], list(medic.work.rglob("_trainmedic-*"))) == (None, [])
+    assert "was saved" not in job["attempts"][0]["decision"]["reason"]
+
+
+@pytest.mark.exhaustive
+def test_one_ranks_failed_write_in_our_save_holds_up_no_other(medic):
+    medic.env["CUDA_VISIBLE_DEVICES"] = ""
+    plan(medic, "hold-forward-2", "rank-1-cannot-write")
+    job = medic.submit(*TORCHRUN[:-1], "2", "interrupted.py", "deepspeed", "--pace", "0.2")
+    slowed(medic)
+    assert "The save failed" in medic.refuses("checkpoint", job)
+    step = medic.job(job)["step"]
+    until(lambda: medic.job(job)["step"] > step + 3)
+    medic("cancel", job)
+
+
+def test_check_tries_our_save_and_the_scripts_own(medic):
+    found = json.loads(medic("check", "--json", "--", "python", "interrupted.py", "accelerate", status=None).stdout)
+    starts = [each["resumed_from"] for each in medic.job(found["job"])["attempts"][1:]]
+    assert (["_trainmedic-" in path for path in starts], found["step"]) == ([True, False], 10)
+    assert "also goes on from a save of ours" in found["summary"]
