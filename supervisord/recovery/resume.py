@@ -30,7 +30,9 @@ def _run_id(situation: Situation) -> str | None:
 
 
 def _written(situation: Situation) -> list[Checkpoint]:
-    return [checkpoint for checkpoint in lineage.written(situation.attempts, _run_id(situation)) if checkpoint.is_own]
+    """A first save that was cut short is set aside, and is nothing that a restart could destroy."""
+    own = [checkpoint for checkpoint in lineage.written(situation.attempts, _run_id(situation)) if checkpoint.is_own]
+    return [] if own[1:] == [] and all(file.size < 0 for each in own for file in each.files if file.is_part) else own
 
 
 def _line(situation: Situation) -> list[Checkpoint]:

@@ -22,7 +22,8 @@ class ModelInputs:
 
     def install(self, torch: Any) -> None:
         self._part.wrap(torch, "compile", self._before_compile)
-        self._part.wrap(torch.jit, "script", lambda _: self.disarm())
+        # `jit.script` itself finds a class's names in its caller's frame, so no wrapper may stand there.
+        self._part.wrap(sys.modules.get("torch.jit._recursive"), "create_script_module", lambda _: self.disarm())
 
     def _before_compile(self, _: Call) -> None:
         """From now on any other module may be called within compiled code, which must not meet ours."""

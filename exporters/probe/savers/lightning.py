@@ -85,6 +85,11 @@ class LightningSaver(Saver):
         with replaced(strategy, _checkpoint_io=io.checkpoint_io if is_asynchronous else io, barrier=barrier):
             self.owner.save_checkpoint(path, weights_only=False)
 
+    def scores(self) -> tuple[tuple[str, float], ...]:
+        """Checkpoints, early stopping and a plateau's schedule may look at them only when the epoch ends."""
+        logged = self.owner._logger_connector._callback_metrics
+        return tuple((name, float(value)) for name, value in logged.items() if getattr(value, "ndim", None) == 0)
+
     def counters(self) -> Any:
         return [copy.copy(vars(each)) for each in self._progress], self.owner.fit_loop.epoch_loop._batches_that_stepped
 
@@ -124,6 +129,9 @@ class LightningSaver(Saver):
                 next(fetcher, None)
         random_state.restore(start.random, self.generators())
         self.batches, self.pass_start = start.batches, start.pass_start
+        torch, device = sys.modules["torch"], self.owner.strategy.root_device
+        scores = {name: torch.tensor(value, device=device) for name, value in start.scores}
+        self.owner._logger_connector._callback_metrics.update(scores)
 
 
 def _saver(loop: Any) -> Any:
@@ -173,6 +181,8 @@ def _before_hooks(call: Call) -> None:
             _mark_batch(saver, loop)
         finally:
             saver.set_counters(counters)
+    elif call.get(1, "hook_name") == "on_validation_end" or call.kwargs.get("monitoring_callbacks"):
+        boundaries.drop_mark()  # these change the best score and the patience, and must not run twice
 
 
 def _after_hooks(call: Call, result: Any) -> None:

@@ -21,6 +21,7 @@ from . import callbacks
 from .accelerate import as_process
 
 _STEP_END, _EPOCH_END = "on_step_end", "on_epoch_end"
+_SAVE = "save"  # pending in place of an event whose evaluation is done
 _part = Part("Trainer saves")
 
 
@@ -90,7 +91,10 @@ class TrainerSaver(Saver):
         }
         names = inspect.signature(trainer._maybe_log_save_evaluate).parameters
         for event in pending:
-            getattr(flow, event)(trainer.args, trainer.state, trainer.control)
+            if event == _SAVE:
+                trainer.control.should_save, trainer.control.should_evaluate = True, False
+            else:
+                getattr(flow, event)(trainer.args, trainer.state, trainer.control)
             trainer.control.should_log = False
             trainer._maybe_log_save_evaluate(**{name: known.get(name) for name in names})
 
@@ -126,6 +130,13 @@ def _after_step_end(call: Call, result: Any) -> None:
         callbacks.after_failure(call.args[0].callbacks, _STEP_END)
 
 
+def _before_own_save(call: Call) -> None:
+    """The evaluation has changed the best score and the patience, so it must not be done again."""
+    if (saver := boundaries.saver_of(call.args[0])) and saver.pending and "_get_output_dir" not in vars(call.args[0]):
+        saver.pending = (_SAVE, *saver.pending[1:])
+        boundaries.take_mark()
+
+
 def _after_duties(call: Call, result: Any) -> None:
     """Logging, evaluating and saving, after a step or after an epoch."""
     saver = boundaries.saver_of(call.args[0])
@@ -150,6 +161,16 @@ def _load_random_state(load: Callable[..., Any], trainer: Any, *args: Any, **kwa
         saver.finish_step(start.pending)
 
 
+def _begin(begin: Callable[..., Any], handler: Any, *args: Any, **kwargs: Any) -> Any:
+    """Resumed at the end of its last epoch, Trainer would go straight on to load its best model."""
+    control = begin(handler, *args, **kwargs)
+    if (saver := _saver_of(handler)) and saver.start and resume.order:
+        state = saver.owner.state
+        if state.global_step >= state.max_steps and state.epoch > state.num_train_epochs - 1e-9:
+            saver.owner._load_rng_state(resume.order.path)
+    return control
+
+
 def _fetch(fetch: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
     """Resumed at its very last step, Trainer would take one more."""
     if (saver := boundaries.saver_of(trainer)) and saver.start and trainer.state.global_step >= trainer.state.max_steps:
@@ -164,8 +185,14 @@ def install(module: Any) -> None:
     _part.wrap(trainer, "training_step", after=_after_backward)
     _part.wrap(handler, _STEP_END, _before_step_end, _after_step_end)
     _part.wrap(trainer, "_evaluate", lambda _: boundaries.before_evaluation())
+    _part.wrap(handler, "on_evaluate", lambda _: boundaries.drop_mark())
+    _part.wrap(trainer, "_save_checkpoint", _before_own_save)
     _part.wrap(trainer, "_maybe_log_save_evaluate", after=_after_duties)
-    position.if_resumed_from((trainer, "_load_rng_state", _load_random_state), (trainer, "get_batch_samples", _fetch))
+    position.if_resumed_from(
+        (trainer, "_load_rng_state", _load_random_state),
+        (trainer, "get_batch_samples", _fetch),
+        (handler, "on_train_begin", _begin),
+    )
 
 
 def _last_checkpoint(find: Callable[[Any], Any], folder: Any) -> Any:

@@ -37,6 +37,7 @@ class Position(NamedTuple):
     batches: int = 0  # taken in this pass over the data
     pass_start: tuple[RandomState, ...] = ()  # from which the loader shuffled
     pending: tuple[str, ...] = ()  # what the framework had yet to do for that step, such as an evaluation
+    scores: tuple[tuple[str, float], ...] = ()  # that it has logged, and keeps in no checkpoint
 
 
 class _PlainUnpickler(pickle.Unpickler):

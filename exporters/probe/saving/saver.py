@@ -54,6 +54,10 @@ class Saver:
         """Called on all ranks; or on one, within `alone`."""
         raise NotImplementedError
 
+    def scores(self) -> tuple[tuple[str, float], ...]:
+        """For the position. It is asked only at a save, so it may wait for the device."""
+        return ()
+
     def counters(self) -> Any:
         """A copy of what the framework changes between a step's end and the next update."""
 

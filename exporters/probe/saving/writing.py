@@ -79,7 +79,7 @@ def _place(saver: Saver) -> tuple[str, str, str]:
 
 def _save_position(saver: Saver, path: str, rank: int, where: Position) -> None:
     if saver.kind == SaveKind.RESUMABLE:
-        saves.finish(position.save(where, path, rank), FileKind.COMPANION)
+        saves.finish(position.save(where._replace(scores=saver.scores()), path, rank), FileKind.COMPANION)
 
 
 def _rotate(folder: str, newest: str) -> None:

@@ -5,7 +5,6 @@ import socket
 from collections.abc import Sequence
 
 from ....exporters.devices.selection import visible_count
-from ....exporters.protocol.checkpoints import FileKind
 from ....exporters.protocol.devices import Device
 from ...checkpoints import inspect
 from ...executors.base import Executor
@@ -40,7 +39,8 @@ def situation(
     with context.database.transaction() as session:
         idle = [device.uuid for device in inventory.free(session, devices) if device.kind == "cuda" and spec.is_local]
     unseen = []
-    if all(checkpoint.kind == FileKind.INHERITED for checkpoint in written) and last.outcome.category != Cause.SUCCESS:
+    has_saved = any(each.is_own and each.health != CheckpointHealth.PARTIAL for each in written)
+    if not has_saved and last.outcome.category != Cause.SUCCESS:
         known = [path for past in attempts for path in past.outcome.other_saves]
         known += [file.path for past in attempts for checkpoint in past.checkpoints for file in checkpoint.files]
         began = [each.started for past in attempts for each in past.outcome.runs if run and each.id == run.id]

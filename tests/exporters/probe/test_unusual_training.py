@@ -63,3 +63,21 @@ def test_a_divergence_by_hand_is_answered_with_a_lower_flag(medic):
     assert (causes(job)[0], causes(job)[-1]) == ("divergence", "success")
     assert "0.6" in job["attempts"][1]["command"]
     assert result(medic)["truths"][-1]["loss"] < 1e-3
+
+
+def test_torchscript_finds_the_names_that_a_class_uses(tmp_path):
+    (tmp_path / "scripted.py").write_text("""
+import torch
+def twice(x: int) -> int:
+    return 2 * x
+@torch.jit.script
+class Pair:
+    def __init__(self, x: int):
+        self.x = twice(x)
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+torch.jit.script(model)(torch.ones(2)).sum().backward()
+optimizer.step()
+print(Pair(2).x)
+""")
+    assert probed(tmp_path, ["python", tmp_path / "scripted.py"])[1].split()[-1] == "4"
