@@ -7,6 +7,7 @@ from .wire import StrEnum
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors")
 SHARD_SUFFIX = ".distcp"  # a part of a folder that torch.distributed.checkpoint wrote
+ASIDE = ".trainmedic-set-aside"  # the folder for the user's files that we have moved or kept
 BEGUN = "begun-"  # with an inode, a mark among our links: the job has begun to write that file
 KEPT_SUFFIX = "~"  # of our links, so that no script's search for its checkpoints finds one
 LARGEST_COPY = 256 << 20  # that is made of a file which cannot be linked

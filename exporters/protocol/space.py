@@ -91,6 +91,11 @@ def drop(files: Iterable[Held]) -> None:
             os.unlink(path)
 
 
+def hide_from_git(folder: str) -> None:
+    with contextlib.suppress(OSError), open(os.path.join(folder, IGNORE_FILE), "x") as file:
+        file.write("*\n")
+
+
 def remove_if_empty(folder: str) -> None:
     with contextlib.suppress(OSError):
         if os.listdir(folder) == [IGNORE_FILE]:

@@ -12,8 +12,8 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 
 from ...exporters.protocol import space
+from ...exporters.protocol.checkpoints import ASIDE
 from ...exporters.protocol.space import Held
-from ..checkpoints import custody
 from ..model.plan import Plan
 from ..store.tables import Job
 from .context import Context
@@ -107,7 +107,7 @@ class Holdings:
     def _give_way(self) -> None:
         """A backup may be all that is left of a file of the user's, so those go last."""
         files = [each for of_job in self._held.copy().values() for each in of_job]
-        files.sort(key=lambda each: (each.device, custody.ASIDE in each.paths[0], each.mtime))
+        files.sort(key=lambda each: (each.device, ASIDE in each.paths[0], each.mtime))
         for _, of_disk in itertools.groupby(files, key=lambda each: each.device):
             try:
                 is_changed = bool(space.give_way(list(of_disk)))

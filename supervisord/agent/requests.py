@@ -7,8 +7,8 @@ import time
 
 from sqlalchemy import select
 
+from ...exporters.protocol.checkpoints import ASIDE
 from ...exporters.protocol.saving import SaveKind
-from ..checkpoints import custody
 from ..executors import factory, local, rendezvous
 from ..executors.base import UnreachableError
 from ..home import shells
@@ -160,7 +160,7 @@ class Requests:
                     moves = MoveJournal(self._context.home, job, executor).undo()
             except OSError as error:
                 raise UserError(f"Not every file is back: {error}. Mend that, and run `undo` again.") from None
-        away = {move.source: move.target for move in moves if custody.ASIDE not in move.source.split("/")}
+        away = {move.source: move.target for move in moves if ASIDE not in move.source.split("/")}
         back = [move.target for move in moves if move.source not in away]
         return list(dict.fromkeys(back)), away
 
@@ -198,7 +198,7 @@ class Requests:
                 why = with_job_id(error.reason.get("en"), job_id)
                 hint = (
                     ""
-                    if error.reason is situation.unservable
+                    if error.reason is situation.unservable or "--from-scratch" in why
                     else " `restart` takes these options, and --from-scratch."
                 )
                 raise UserError(f"Not restarted. {why}{hint}") from None

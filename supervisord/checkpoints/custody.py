@@ -14,11 +14,10 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...exporters.protocol import access
+from ...exporters.protocol import access, space
+from ...exporters.protocol.checkpoints import ASIDE
 from ...exporters.protocol.wire import StrEnum
 from ..model.checkpoint import is_under
-
-ASIDE = ".trainmedic-set-aside"
 
 
 class MoveAction(StrEnum):
@@ -101,6 +100,7 @@ def _make_folder(folder: str, like: str) -> None:
     if os.path.basename(parent) == ASIDE:
         _make_folder(parent, "")
         access.make_private_folder(folder)
+        space.hide_from_git(parent)
     elif not os.path.isdir(folder):
         is_alike = os.path.basename(like) == name and os.path.isdir(like)
         _make_folder(parent, os.path.dirname(like) if is_alike else "")
@@ -148,8 +148,7 @@ def _write(move: Move) -> None:
 def _prune(path: str) -> None:
     """Our own folders above it, as far as they are empty."""
     while ASIDE in (path := os.path.dirname(path)).split("/"):
-        with contextlib.suppress(OSError):
-            os.rmdir(path)
+        space.remove_if_empty(path)
 
 
 def backwards(moves: Sequence[Move], cwd: str, label: str) -> list[Move]:

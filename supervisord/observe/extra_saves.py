@@ -1,7 +1,7 @@
 """What the ranks have said about saving on demand."""
 
 from ...exporters.protocol.records import CanSave, ExtraSave, Saved, Saving, SigtermCaught
-from ...exporters.protocol.saving import Refusal, SaveKind
+from ...exporters.protocol.saving import Refusal, SaveKind, step_folder
 
 _MOST_ORDERS = 16
 
@@ -12,7 +12,8 @@ class ExtraSaves:
         self.newest: ExtraSave | None = None  # that was written, or failed to be
         self.has_sigterm = False
         self.size = 0  # of a save, in bytes
-        self.failed_steps: set[int] = set()  # at which a rank's part has failed
+        self._written: set[str] = set()  # the folders of those that a rank has reported
+        self._failed_steps: set[int] = set()  # at which a rank's part has failed
         self.seconds: float | None = None  # of the slowest save, ours or the script's
         self.saving: Saving | None = None  # the first file of the newest save
         self.saved_at = 0.0  # the time of its newest file
@@ -27,13 +28,14 @@ class ExtraSaves:
                 self.has_sigterm = True
             case ExtraSave():
                 self._answers.setdefault(record.order, {})[record.rank] = record
+                self._written.add(step_folder(record.path or ""))
                 self._answers.pop(record.order - _MOST_ORDERS, None)
                 is_news = not (record.order and record.rank and self.newest and self.newest.order == record.order)
                 if record.refusal == Refusal.FAILED and record.seconds and record.kind != SaveKind.RESCUE_FILE:
-                    self.failed_steps.add(record.step)
+                    self._failed_steps.add(record.step)
                     self.newest = record
                 elif record.path and record.is_alone:  # another rank has taken its turn, and written all of it
-                    self.failed_steps.discard(record.step)
+                    self._failed_steps.discard(record.step)
                     self.newest = record
                 elif is_news and (record.refusal or not record.is_alone) and not self._has_failed(record):
                     self.newest = record
@@ -43,8 +45,12 @@ class ExtraSaves:
             case Saved() if self.saving and self.saving.step == record.step:
                 self.seconds, self.saved_at = max(self.seconds or 0.0, record.time - self.saving.time), record.time
 
+    def is_whole(self, path: str, step: int | None) -> bool:
+        """Of a save of ours."""
+        return step_folder(path) in self._written and step not in self._failed_steps
+
     def _has_failed(self, record: ExtraSave) -> bool:
-        return record.kind != SaveKind.RESCUE_FILE and record.step in self.failed_steps
+        return record.kind != SaveKind.RESCUE_FILE and record.step in self._failed_steps
 
     def answer(self, order: int, world_size: int) -> ExtraSave | None:
         """The first refusal; or rank 0's word, once every rank has done its part."""

@@ -82,7 +82,7 @@ def build(records: Iterable[FileRecord], attempt: int, last_step: float, pattern
     for index, ((run, step, _), files) in enumerate(by_step.items(), 1):
         if checkpoint := _one(files, attempt, pattern, folders):
             # Killed between two of its files: no step followed, and it has only some of those that each before it had.
-            is_last = index == len(by_step) and step >= last_step and not checkpoint.framework
+            is_last = index == len(by_step) and step >= last_step and not (checkpoint.framework or checkpoint.is_extra)
             earlier = of_best_kind([c for c in found if c.run == run and c.is_own]) if is_last else []
             alike = [names for c in earlier if c.kind in (FileKind.RESUMABLE, checkpoint.kind) and (names := _names(c))]
             cut_short = bool(alike and _names(checkpoint)) and all(_names(checkpoint) < names for names in alike)

@@ -79,8 +79,12 @@ def checkpoints(seen: Observation, attempt: int, pattern: str | None, first_node
         theirs = {_path(record) for record in files if record.node == first_node}
         files = [record for record in files if record.node == first_node or _path(record) not in theirs]
     found = saved_files.build(files, attempt, math.inf if seen.have_all_ended_well else seen.step or 0, pattern)
-    failed = seen.extra_saves.failed_steps
-    found = [replace(c, health=CheckpointHealth.PARTIAL) if c.is_extra and c.step in failed else c for c in found]
+    found = [
+        replace(c, health=CheckpointHealth.PARTIAL)
+        if c.is_extra and not seen.extra_saves.is_whole(c.path, c.step)
+        else c
+        for c in found
+    ]
     runs, marked = {run.id: run for run in seen.runs.all()}, []
     for name, of_run in itertools.groupby(found, key=lambda checkpoint: checkpoint.run):
         last, run = seen.runs.last_step_of(name or ""), runs.get(name or "")

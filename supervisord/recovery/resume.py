@@ -96,24 +96,24 @@ def not_visible(path: str, hosts: Sequence[str]) -> Text:
 def plan_resume(situation: Situation, plan: Plan) -> Plan:
     """Whenever a save of ours will not do, it is as if there were none."""
     has_ours = any(checkpoint.is_extra for checkpoint in _line(situation))
+    is_refused = not plan.by_hand and _has_refused_ours(situation.attempts)
     with contextlib.suppress(*[CannotError] * has_ours):
         planned = _plan_resume(situation, plan)
         if not ((chosen := planned.checkpoint) and chosen.is_extra):
             return planned
-        if chosen.framework and not _has_refused_ours(situation.attempts):
+        if chosen.framework and not is_refused:
             return replace(planned, resume_in_framework=True)
         # A script that finds its own checkpoint would not find ours.
-        is_given = any(chosen.path in word for word in planned.resume_arguments)
-        is_new_guess = planned.method and planned.tells_script and planned.method.is_guess
-        if is_new_guess or (
-            (is_given or (planned.method and planned.tells_script)) and not _has_refused_ours(situation.attempts)
-        ):
+        is_told = (
+            planned.tells_script if planned.method else any(chosen.path in word for word in planned.resume_arguments)
+        )
+        if is_told and (planned.is_guess or not is_refused):
             return planned
     return plan_from_own(situation, plan)
 
 
 def _has_refused_ours(attempts: Sequence[PastAttempt]) -> bool:
-    """Since the last real failure, before which the user may have mended the script."""
+    """Since the last real failure."""
     tries = itertools.takewhile(lambda past: past.outcome.facts.is_aborted, reversed(attempts))
     refused = (past for past in tries if not past.outcome.facts.divides_its_batch)
     return any(past.plan.checkpoint and past.plan.checkpoint.is_extra for past in refused)

@@ -12,14 +12,16 @@ import os
 import time
 from time import sleep  # the job may replace time.sleep, as gevent does
 
-from ...protocol import journal, layout
-from ...protocol.records import SaveHeld
+from ...protocol import access, journal, layout, space
+from ...protocol.checkpoints import ASIDE
+from ...protocol.records import FileReplaced, SaveHeld
 from .. import audit
 from ..channel import channel, settings
 from . import places
 
 _POLL_SECONDS = 0.25
 _RESTART_SECONDS = 600.0  # for which a claim outlasts its attempt, if no agent is there to give it up
+_has_waited = False
 
 
 def note(path: str) -> None:
@@ -28,6 +30,7 @@ def note(path: str) -> None:
 
 
 def claim(path: str, may_wait: bool = True) -> None:
+    global _has_waited
     if not settings.claims:
         return
     link, told = os.path.join(settings.claims, hashlib.sha256(os.fsencode(path)).hexdigest()[:32]), None
@@ -39,11 +42,33 @@ def claim(path: str, may_wait: bool = True) -> None:
             if not (may_wait and settings.may_hold_saves):
                 return
             sleep(_POLL_SECONDS)
+        _has_waited = _has_waited or bool(told)
+        if holder != mine and _has_waited and may_wait:
+            _keep(path)
         if holder != mine:
             os.symlink(mine, temporary := f"{link}.{os.getpid()}")
             os.rename(temporary, link)
     if told:
         channel.send(SaveHeld(path, told, False))
+
+
+def _keep(checkpoint: str) -> None:
+    """Our waiting has made this job the last to write, so the other job's result would be lost to it."""
+    inside = (os.path.join(parent, name) for parent, _, names in os.walk(checkpoint) for name in names)
+    for path in [checkpoint] if os.path.isfile(checkpoint) else inside:
+        for base in (settings.cwd, os.path.dirname(os.path.dirname(checkpoint))):
+            batch = os.path.join(base, ASIDE, f"before-job-{os.path.basename(places.job_folder())}-{settings.job_key}")
+            kept = os.path.join(batch, os.path.relpath(path, os.path.dirname(os.path.dirname(checkpoint))))
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(batch), exist_ok=True)
+                access.make_private_folder(batch)
+                space.hide_from_git(batch)
+                os.makedirs(os.path.dirname(kept), exist_ok=True)
+                os.link(path, kept)
+                settings.kept_inodes.append(os.stat(kept).st_ino)
+                settings.kept_folders.extend({batch} - {*settings.kept_folders})
+                channel.send(FileReplaced(path, kept))
+                break
 
 
 def _read(link: str) -> str | None:

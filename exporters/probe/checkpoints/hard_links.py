@@ -89,9 +89,9 @@ class HardLinks:
                 return os.path.join(root, name)
             except OSError:
                 space.remove_if_empty(root)
-        for root in (
-            sorted(roots, key=lambda root: devices[root] == status.st_dev) if status.st_size <= LARGEST_COPY else ()
-        ):
+        if status.st_size > LARGEST_COPY:
+            return None
+        for root in sorted(roots, key=lambda root: devices[root] == status.st_dev):  # another disk is likely quicker
             with contextlib.suppress(OSError):
                 if space.may_hold(os.path.dirname(root)) > 8 * status.st_size:
                     places.prepare(root)
@@ -143,10 +143,7 @@ class HardLinks:
     def drop_replaced(self) -> None:
         """The run has ended well, and what its command does next may need the room."""
         if self.room.largest > space.LARGEST_IN_HOME or not self.room.give_way(settings.cwd):
-            replaced = {path for each in space.held(link.kept for link in self._links) for path in each.paths}
-            for link in (link for link in self._links if link.kept in replaced and link.until is not None):
-                with contextlib.suppress(OSError):
-                    os.unlink(link.kept)
+            space.drop(space.held(link.kept for link in self._links if link.until is not None))
         self.hold_only(2)
 
     def on_rename(self, moved: Callable[[str], str], step: int) -> list[str]:
@@ -194,12 +191,7 @@ class HardLinks:
             os.unlink(empty)
             return None
         os.utime(empty, ns=(0, 0))  # any write, and any truncation, changes that
-        if names := [link.kept for link in self._links[-1:]] or self._names_of(
-            path, inode
-        ):  # a record of this save may be lost with the node, and this is not
-            self._begun[path] = os.path.join(os.path.dirname(names[0]), f"{BEGUN}{os.stat(empty).st_ino}")
-            with contextlib.suppress(OSError):
-                os.close(os.open(self._begun[path], os.O_WRONLY | os.O_CREAT, 0o600))
+        self._mark_as_begun(path, inode, os.stat(empty).st_ino)
         os.rename(empty, path)
 
         def put_back() -> None:
@@ -209,6 +201,13 @@ class HardLinks:
                     os.link(names[0], path)
 
         return put_back
+
+    def _mark_as_begun(self, path: str, old: tuple[int, int] | None, new: int) -> None:
+        """The records of this save may be lost with the node. A mark among our links is not."""
+        for kept in [link.kept for link in self._links[-1:]] or self._names_of(path, old)[:1]:
+            self._begun[path] = os.path.join(os.path.dirname(kept), f"{BEGUN}{new}")
+            with contextlib.suppress(OSError):
+                os.close(os.open(self._begun[path], os.O_WRONLY | os.O_CREAT, 0o600))
 
     def _names_of(self, checkpoint: str, inode: tuple[int, int] | None) -> list[str]:
         """Ours."""

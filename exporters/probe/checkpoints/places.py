@@ -23,6 +23,4 @@ def prepare(folder: str) -> None:
     access.make_private_folder(folder)
     if not (folder + "/").startswith(job_folder() + "/"):
         space.register(job_folder(), folder)
-        if not os.path.exists(ignore_file := os.path.join(folder, space.IGNORE_FILE)):
-            with open(ignore_file, "w") as file:
-                file.write("*\n")
+        space.hide_from_git(folder)

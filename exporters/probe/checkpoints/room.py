@@ -30,11 +30,8 @@ class Room:
         self.largest = max(self.largest, sum(settings.resume.sizes) if settings.resume else 0)
         with contextlib.suppress(OSError):
             is_first, self._tried_at = step != self._tried_at, step
-            if (
-                is_first
-                and self.largest > space.LARGEST_IN_HOME
-                and not (self.has_met_quota or identity.claimed_rank())
-            ):
+            is_worth_a_trial = self.largest > space.LARGEST_IN_HOME and not identity.claimed_rank()
+            if is_first and is_worth_a_trial and not self.has_met_quota:
                 size = 2 * self.largest + space.SPARE_BYTES
                 self.has_met_quota = shutil.disk_usage(folder).free > size and space.refuses(folder, size)
             if self.has_met_quota:
@@ -49,13 +46,10 @@ class Room:
     def give_way(self, folder: str, coming: float = 0) -> bool:
         """Returns whether there is so much room that no look was needed."""
         with contextlib.suppress(OSError):
-            if (
-                not self.has_met_quota
-                and space.may_hold(folder, coming) > _MOST_HELD * self.largest * identity.world_size()
-            ):
-                return True
             if self.has_met_quota:
                 space.drop(self._held(folder))
+            elif space.may_hold(folder, coming) > _MOST_HELD * self.largest * identity.world_size():
+                return True
             space.give_way(self._held(folder), coming / identity.world_size())
         return False
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
-import glob
 import os
 import re
 import sys
@@ -13,14 +12,14 @@ import threading
 import time
 from typing import Any, Callable, Iterator, NamedTuple
 
-from ...protocol import layout, saving, space
+from ...protocol import layout
 from ...protocol.checkpoints import NOT_THE_JOBS, SUFFIXES, FileKind, Framework
 from ...protocol.records import FileWritten, Renamed, Saved, Saving
 from ...protocol.runs import Fingerprint
 from ...protocol.saving import is_extra as is_ours
 from .. import audit, startup
 from ..channel import channel, settings
-from ..patching import AGAIN, FAILED, GO_ON, Call, Part
+from ..patching import AGAIN, FAILED, Call, Part
 from ..process import program
 from ..runs.resume_proof import resume
 from ..runs.tracker import Run, runs
@@ -29,8 +28,9 @@ from ..script.looks import looks
 from ..tensors import capture, contents
 from ..tensors.optimizers import parameters_of
 from ..training.steps import steps
-from . import claims, places, trial_guard
+from . import claims, trial_guard
 from .cost import Cost
+from .extras import extras
 from .hard_links import HardLinks
 
 _NO_MODEL = re.compile(r"\.(?:json|jsonl|ya?ml|txt|log|csv|tsv|md|html|png|jpe?g|gif|svg|pdf|mp4|wav|py)$|tfevents")
@@ -80,10 +80,7 @@ class Saves:
         self.shared_folders: set[str] = set()  # being written by all ranks, and recorded as a whole by one
         self._early: dict[str, FileKind] = {}  # saved by a restarted script before its first step
         self.cost = Cost()
-        self._is_unseen = False
-        self._spared_errors: list[Exception] | None = None  # while all ranks write a save of ours
         self._links = HardLinks()
-        self._outdated: set[str] = set()  # saves of ours, which the script's next checkpoint makes needless
         self._lock = threading.RLock()  # frameworks save from background threads
         self._busy = False
         self._next_look = 0.0
@@ -128,10 +125,8 @@ class Saves:
 
     def _note_removals(self) -> None:
         with self._alone():
-            if self._outdated and self.cost.own_step == self.saved_at:  # the script has a newer checkpoint than ours
-                for folder in self._outdated:
-                    space.register(places.job_folder(), folder)
-                self._outdated.clear()
+            if self.cost.own_step == self.saved_at:
+                extras.outdate()
             self._links.note_removals(self.saved_at or 0)
 
     def after_last_step(self) -> None:
@@ -149,30 +144,6 @@ class Saves:
                 yield
             finally:
                 self._busy = was_busy
-
-    @contextlib.contextmanager
-    def unseen(self) -> Iterator[None]:
-        """For a save of ours that no restart may go on from."""
-        was_unseen, self._is_unseen = self._is_unseen, True
-        try:
-            with audit.Unheard():
-                yield
-        finally:
-            self._is_unseen = was_unseen
-
-    @contextlib.contextmanager
-    def sparing_errors(self) -> Iterator[None]:
-        """For a save of ours by all ranks. The error of a write is raised only at its end."""
-        errors: list[Exception] = []
-        self._spared_errors = errors
-        try:
-            yield
-        except Exception as error:
-            errors.append(error)
-        finally:
-            self._spared_errors = None
-        if errors:
-            raise errors[0]
 
     def after_fork(self) -> None:
         self._lock, self._busy, self._opened, self._links = threading.RLock(), False, {}, HardLinks()
@@ -199,9 +170,8 @@ class Saves:
         # After the launcher's own restart it is one of the job's, and known already.
         if (path := self._inherited) and not self._links.holds(path):
             self.part.run(lambda: self.finish(path, FileKind.INHERITED))
-        if resume.order and is_ours(resume.order.path):
-            ours = os.path.dirname(saving.step_folder(resume.order.path))
-            self._outdated.update(glob.glob(os.path.join(glob.escape(ours), "*")))
+        if resume.order:
+            extras.note(resume.order.path)
         for early, kind in self._early.items() if resume.run else ():
             self.part.run(self.finish, early, kind)
 
@@ -320,9 +290,8 @@ class Saves:
 
     def before_save(self, call: Call, saved: Any, target: Any) -> None:
         path = path_of(target)
-        if path and self._spared_errors is not None and is_ours(path):
-            call.on_error = functools.partial(self._spare_error, call, path)
-        if self._is_unseen:
+        extras.before_write(call, path or "")
+        if extras.is_unseen:
             return
         if self.shared_folders and (self._is_shared(path) if path else threading.get_ident() != steps.thread):
             return
@@ -354,15 +323,6 @@ class Saves:
         with self._alone():
             return AGAIN if self._links.room.after_failed_write(os.path.dirname(path)) else None
 
-    def _spare_error(self, call: Call, path: str, error: Exception) -> object:
-        """A rank that left by an error would never come to the collective in which the others wait."""
-        if self._spared_errors is not None:
-            self._spared_errors.append(error)
-        call.note = None
-        with contextlib.suppress(OSError):
-            os.unlink(path)
-        return GO_ON
-
     def after_save(self, call: Call, result: Any) -> None:
         save: _SaveInProgress | None = call.note
         if save and save.path and result is not FAILED:
@@ -384,7 +344,7 @@ class Saves:
     def announce(self, path: str, is_extra: bool = False, step: int | None = None) -> None:
         """A file or folder is about to be written. An extra one that is never finished spoils no other."""
         trial_guard.before_write(path)
-        if steps.has_stepped and channel.rank is not None and not self._is_unseen:
+        if steps.has_stepped and channel.rank is not None and not extras.is_unseen:
             for action in self.before_checkpoint:
                 action()
             claims.claim(path)
@@ -400,7 +360,7 @@ class Saves:
         framework: Framework | None = None,
     ) -> None:
         """Record a file that is complete. `unit` is the folder that it is a part of."""
-        if self._is_unseen:
+        if extras.is_unseen:
             return
         if not steps.has_stepped or channel.rank is None:
             order = resume.order  # nanoGPT saves the checkpoint that it has just loaded again
@@ -440,7 +400,7 @@ class Saves:
             self.folder = os.path.dirname(path)
             claims.note(saved.unit or path)
             self.cost.add(saved, is_own=not is_ours(path))
-            self._outdated.update([saving.step_folder(path)] * is_ours(path))
+            extras.note(path)
         if kind in (FileKind.RESUMABLE, FileKind.SNAPSHOT, FileKind.WEIGHTS):
             noted = self._counters[1] if self._counters[0] == step else {}
             saved.counters = {**contents.counters(None, path), **noted}

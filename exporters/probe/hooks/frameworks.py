@@ -26,6 +26,7 @@ from ..script import report
 from . import parallel
 
 _OF_ONE_START = re.compile(rf"(?:\bv\d+-)?(?:{TIMESTAMP.pattern})")  # ms-swift counts its folders too
+_VERSION = re.compile(r"/version_\d+(?=/)")
 _TRAINER_SETTINGS = (
     *("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps"),
     *("per_device_eval_batch_size", "eval_accumulation_steps"),
@@ -133,16 +134,30 @@ def lightning(module: Any) -> None:
             call.set(5, "ckpt_path", path)
 
     def before_best_model(call: Call) -> None:
-        """A restart gets a new folder, and Lightning would then forget its best score so far."""
+        """A restart gets a new folder, and Lightning would then forget its best score so far.
+
+        Where that is only the logger's next version, the checkpoints stay where a wrapper expects them.
+        """
         if resume.was_read and resume.run is None and resume.order:
             callback, state = call.args[0], call.get(1, "state_dict")
-            if state.get("dirpath", callback.dirpath) != callback.dirpath:
+            old = state.get("dirpath", callback.dirpath)
+            if old and _VERSION.sub("", str(old)) == _VERSION.sub("", str(callback.dirpath)):
+                callback.dirpath = old
+            elif old != callback.dirpath:
                 call.set(1, "state_dict", {**state, "dirpath": callback.dirpath, "last_model_path": ""})
+
+    def before_rotation(call: Call) -> None:
+        """Lightning spares the checkpoint that it has resumed from, which an undisturbed run would not have left."""
+        if resume.was_handed_over:
+            connector = call.get(1, "trainer")._checkpoint_connector
+            path, connector._ckpt_path = connector._ckpt_path, None
+            call.undo = lambda: setattr(connector, "_ckpt_path", path)
 
     lightning_saver.install(module)
     callbacks = sys.modules[module.__name__.replace("trainer.trainer", "callbacks")]
     Part("Lightning resume").wrap(module.Trainer, "fit", before_fit)
     Part("Lightning best model").wrap(callbacks.ModelCheckpoint, "load_state_dict", before_best_model)
+    Part("Lightning rotation").wrap(callbacks.ModelCheckpoint, "_should_remove_checkpoint", before_rotation)
     saves.part.wrap(module.Trainer, "save_checkpoint", before_save, after_save)
 
 

@@ -13,6 +13,7 @@ from typing import Any, Callable, Iterator
 
 from ...protocol import saving
 from ...protocol.saving import SaveKind
+from ..checkpoints.extras import extras
 from ..checkpoints.saves import saves
 from ..patching import FAILED, Call, Part, around
 from ..runs.resume_proof import resume
@@ -106,7 +107,7 @@ class AccelerateSaver(Saver):
     def stand_in_for(self, rank: int, path: str) -> None:
         """Before 0.34, `load_state` needs the count from each rank's file. It does without the generators."""
         if not os.path.exists(file := os.path.join(path, f"random_states_{rank}.pkl")):
-            with saves.unseen():
+            with extras.unseen():
                 sys.modules["torch"].save({"step": self.owner.step}, file)
 
 

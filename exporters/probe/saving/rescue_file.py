@@ -9,6 +9,7 @@ import sys
 from ...protocol import space
 from ..channel import settings
 from ..checkpoints import places
+from ..checkpoints.extras import extras
 from ..checkpoints.saves import saves
 from ..runs.tracker import runs
 from ..tensors import models
@@ -20,7 +21,7 @@ from . import needs
 def write(is_asked: bool = False) -> str:
     """Where no script looks for its newest checkpoint. It replaces the one before it, unless that was asked for."""
     optimizers = runs.optimizers()
-    with saves.unseen():
+    with extras.unseen():
         path = os.path.join(folder := _folder(), space.RESCUE_FILE)
         weights = [
             model.state_dict() for model in models.holding([p for each in optimizers for p in parameters_of(each)])

@@ -16,6 +16,7 @@ from ...protocol.records import ExtraSave, SaveBegun
 from ...protocol.saving import Refusal, SaveKind
 from .. import audit
 from ..channel import channel, settings
+from ..checkpoints.extras import extras
 from ..checkpoints.saves import saves
 from ..process import identity
 from ..runs.tracker import is_sharded, runs
@@ -67,7 +68,7 @@ def is_whole_here() -> bool:
 
 
 def _seen_or_not(saver: Saver) -> ContextManager[Any]:
-    return contextlib.nullcontext() if saver.kind == SaveKind.RESUMABLE else saves.unseen()
+    return contextlib.nullcontext() if saver.kind == SaveKind.RESUMABLE else extras.unseen()
 
 
 def _place(saver: Saver) -> tuple[str, str, str]:
@@ -102,7 +103,7 @@ def together(saver: Saver, is_asked: bool) -> str:
                     os.close(os.open(os.path.join(own, space.ASKED), os.O_WRONLY | os.O_CREAT, 0o666))
             _save_position(saver, path, channel.rank or 0, here)
         try:
-            with saves.sparing_errors():
+            with extras.sparing_errors():
                 saver.save(path)
         finally:
             random_state.restore(here.random, saver.generators())

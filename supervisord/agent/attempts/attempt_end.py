@@ -9,10 +9,7 @@ from sqlalchemy.orm import Session
 
 from ....exporters.protocol import layout
 from ....exporters.protocol.devices import Device
-from ....exporters.protocol.runs import Proof, program_of
-from ....exporters.protocol.saving import SaveKind
-from ...checkpoints import inspect, links
-from ...checkpoints.backups import Writes
+from ....exporters.protocol.runs import program_of
 from ...executors.base import UnreachableError
 from ...model import rendered
 from ...model.attempt import Ending, Outcome, PastAttempt, Stop, StopReason
@@ -25,7 +22,6 @@ from ...model.plan import Plan
 from ...model.rule import Action
 from ...model.run import RunState
 from ...model.verdict import Diagnosis, Facts
-from ...observe import divergence, saved_files
 from ...recovery import lineage, pinning, policy
 from ...recovery.situation import CannotError, Situation
 from ...store import transitions
@@ -39,7 +35,7 @@ from ..context import Context
 from ..notify import messages
 from ..pins.stored import StoredPins
 from ..queue import inventory
-from . import abort, launch, read_situation, restart_files, verdict
+from . import abort, leftovers, read_situation, verdict
 from .grader import Grader
 from .move_journal import MoveJournal
 from .observer import Observer
@@ -73,7 +69,9 @@ def decide(
         return _after_abort(context, job, observer, grader, ending, devices, *aborted)
     moves = MoveJournal(context.home, job, attempt.executor)
     findings = list(_of_pins(observer, moves, job.past))
-    outcome = _outcome(observer, grader, ending, diagnosis, _settle_backups(moves, observer, diagnosis, job.past))
+    outcome = _outcome(
+        observer, grader, ending, diagnosis, leftovers.settle_backups(moves, observer, diagnosis, job.past)
+    )
     kept = [each.outcome.kept for each in job.past] if has_succeeded else []
     findings += caveats.of_kept([*kept, outcome.kept], attempt.spec.cwd)
     if reason == StopReason.CANCEL and not has_succeeded:
@@ -83,7 +81,7 @@ def decide(
             with contextlib.suppress(CannotError):
                 return AttemptEnd(None, policy.from_own_checkpoint(situation), past, Event.RESTART, findings)
         return AttemptEnd(diagnosis, _stop(say.CANCELLED, findings), past, Event.CANCEL, findings)
-    written, of_our_save = _without_unfinished_saves(observer, _checkpoints(observer, outcome, stop))
+    written, of_our_save = leftovers.checkpoints(observer, outcome, stop)
     if reason == StopReason.PAUSE and not has_succeeded:
         past = PastAttempt(attempt.plan, dataclasses.replace(outcome, facts=Facts(was_paused=True)), written)
         said = join([say_saving.PAUSED, of_our_save or save_results.at_the_end(observer.seen.extra_saves.newest, True)])
@@ -201,53 +199,6 @@ def _outcome(
     if ending.exit.code == 0 and len(outcome.runs) == 1:  # its program did not go on to another after all
         outcome = dataclasses.replace(outcome, runs=[dataclasses.replace(outcome.runs[0], is_trial=False)])
     return outcome
-
-
-def _settle_backups(
-    moves: MoveJournal, observer: Observer, found: Diagnosis | None, earlier: Sequence[PastAttempt]
-) -> dict[str, str]:
-    number, seen = observer.attempt.number, observer.seen
-    with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
-        if observer.proof == Proof.PROVEN and observer.continuity and observer.continuity.is_compared:
-            moves.release(number, restart_files.superseded(observer.attempt.plan, earlier, seen.inputs.read_first))
-        if not (found and found.category != Cause.SUCCESS and seen.has_heard_probe) or seen.stepping:
-            return moves.settle(number)
-        # A script may save again before its first step, which the probe records only at that step.
-        saved = {file.path for past in earlier for each in past.checkpoints for file in each.files}
-        own, before = abort.writes(observer, earlier)
-        return moves.settle(number, Writes(saved.intersection(own), before))
-    return {}
-
-
-def _checkpoints(observer: Observer, outcome: Outcome, stop: Stop | None) -> list[Checkpoint]:
-    attempt, seen, found = observer.attempt, observer.seen, observer.checkpoints()
-    on_disk, has_run = attempt.executor.on_disk, not stop or stop.error is None
-    if attempt.spec.checkpoints and has_run:
-        before = launch.matches_before(attempt.folder)
-        found += on_disk(inspect.by_glob, attempt.spec.checkpoints, attempt.number, before, found)
-        found.sort(key=lambda checkpoint: checkpoint.time)
-    found = on_disk(inspect.mark_torn, found)
-    if outcome.category != Cause.SUCCESS and (known := [*filter(None, [attempt.plan.checkpoint]), *found]):
-        found += on_disk(links.unrecorded, known, attempt.number)
-    if outcome.category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
-        before_bad_batch = (outcome.facts.bad_step or 0) - 1 if outcome.facts.sudden else -1
-        marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen), before_bad_batch)
-        return [new if seen.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
-    return found
-
-
-def _without_unfinished_saves(observer: Observer, found: list[Checkpoint]) -> tuple[list[Checkpoint], Text]:
-    """Those of ours. The job is then as if they had never begun."""
-    unfinished = [each for each in found if each.is_extra and each.health == CheckpointHealth.PARTIAL]
-    with contextlib.suppress(UnreachableError):
-        observer.attempt.executor.on_every_disk(links.remove_saves, unfinished) if unfinished else None
-    newest = observer.seen.extra_saves.newest
-    is_untold = (
-        unfinished
-        and found[-1] in unfinished
-        and not (newest and (newest.refusal or newest.kind == SaveKind.RESCUE_FILE))
-    )
-    return [each for each in found if each not in unfinished], say_saving.CUT_OFF if is_untold else Text()
 
 
 def _mark_corrupt(checkpoints: Sequence[Checkpoint], failed: Plan) -> list[Checkpoint]:

@@ -46,15 +46,15 @@ COUNT_UNSEEN = Text(
 )
 MORE_FILES = Text(" and {more} more", " 等另外 {more} 个文件")
 FILES_KEPT = Text(
-    "Replaced or deleted during a restart: {paths:list}{others}. The earlier content is kept in {places:list}.",
-    "重启期间被替换或删除：{paths:list}{others}。原有内容保留在 {places:list}。",
+    "Replaced or deleted while the job ran: {paths:list}{others}. The earlier content is kept in {places:list}.",
+    "任务运行期间被替换或删除：{paths:list}{others}。原有内容保留在 {places:list}。",
 )
 SAME_CHECKPOINT = Text(
     "Job {other} is still running, and writes this same {path}.", "任务 {other} 仍在运行，并且也在写 {path}。"
 )
 SAVE_HELD = Text(
-    "This job waits until that one has ended, and then writes over it. `trainmedic cancel {other}` ends it now.",
-    "本任务会等它结束，然后覆盖该文件。`trainmedic cancel {other}` 可以立即结束它。",
+    "This job waits until that one has ended, and then sets its file aside. `trainmedic cancel {other}` ends it now.",
+    "本任务会等它结束，然后把它的文件另存一份再写入。`trainmedic cancel {other}` 可以立即结束它。",
 )
 TOO_MANY_RANKS = Text("Only the first {most:,} ranks are followed.", "只跟踪前 {most:,} 个 rank。")
 PROBE_FAULT = Text(

@@ -54,3 +54,23 @@ def test_each_way_of_saving(tmp_path):
         (8, "step8.pt", "resumable", 2),
     ]
     assert all(map(inspect.is_whole, found))
+
+
+BY_HAND = """
+import torch
+net = torch.nn.Linear(8, 1)
+for step in range(1, 7):
+    net.zero_grad()
+    net(torch.ones(8)).sum().backward()
+    for weight in net.parameters():
+        weight.data.add_(weight.grad, alpha=-0.01)
+    if step % 2 == 0:
+        with open("net.pt", "wb") as file:
+            torch.save(net, file)
+"""
+
+
+def test_a_save_after_an_update_by_hand_is_one_checkpoint(tmp_path):
+    records, _ = probed(tmp_path, [sys.executable, "-c", BY_HAND])
+    found = saved_files.build([r for r in records if isinstance(r, FileRecord)], 1, 6, None)
+    assert [(c.step, c.health) for c in found] == [(2, "healthy"), (4, "healthy"), (6, "healthy")]

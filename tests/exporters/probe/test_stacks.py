@@ -47,10 +47,10 @@ for step in range(1, 7):
         model(torch.ones(500)).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-    room = 1_500_000 if step < 6 else 500_000  # a save takes 1 MB
+    room = 9_000_000 if step < 6 else 500_000  # a save takes 1 MB
     dcp.save(model.state_dict(), checkpoint_id="last")
     if not rank:
-        links = list(pathlib.Path().glob(".trainmedic-kept-*/*"))
+        links = list(pathlib.Path().glob(".trainmedic-kept-*/attempt*"))
         print(len({link.name.split("-")[1] for link in links}), len({link.stat().st_ino for link in links}))
 time.sleep(0.3)  # as in train.py
 """
@@ -61,7 +61,9 @@ def test_links_to_a_distributed_checkpoint_go_when_the_next_one_would_not_fit_an
     """The script overwrites its one folder of three files, which is on another disk than the home."""
     (tmp_path / "job.py").write_text(SAVES)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
-        output = probed(tmp_path, [*TORCHRUN, "job.py"], keep=f"{home}/keep", cwd=str(tmp_path))[1]
+        output = probed(
+            tmp_path, [*TORCHRUN, "job.py"], keep=f"{home}/kept", rescue_file=f"{home}/rescue.pt", cwd=str(tmp_path)
+        )[1]
     with_room, without = output.splitlines()[-2:]
     assert (with_room in ("2 6", "3 9"), without) == (True, "1 3")  # which steps were measured decides between 2 and 3
 

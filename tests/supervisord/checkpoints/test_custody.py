@@ -8,7 +8,7 @@ import types
 
 import pytest
 
-from trainmedic.exporters.protocol.checkpoints import FileKind
+from trainmedic.exporters.protocol.checkpoints import ASIDE, FileKind
 from trainmedic.supervisord.agent.attempts.move_journal import MoveJournal, Purpose
 from trainmedic.supervisord.checkpoints import backups, custody, inspect, rollback
 from trainmedic.supervisord.home.paths import Home
@@ -50,7 +50,11 @@ class Disk:
         self.journal().carry_out(Purpose.ROLLBACK, 2, rollback.moves_for, request)
 
     def files(self, aside=False):
-        found = (path for path in self.work.rglob("*") if path.is_file() and (custody.ASIDE in path.parts) == aside)
+        found = (
+            path
+            for path in self.work.rglob("*")
+            if path.is_file() and path.name != ".gitignore" and (ASIDE in path.parts) == aside
+        )
         return {str(path.relative_to(self.work)): path.read_text() for path in found}
 
 
@@ -114,6 +118,25 @@ def test_undo_moves_a_later_file_aside_and_overwrites_none(disk):
     disk.journal().undo()
     assert disk.files() == bad
     assert "last.pt of 9" in disk.files(aside=True).values()
+
+
+def test_what_is_set_aside_is_private_and_its_folder_comes_back_as_it_was(disk):
+    trained(disk)
+    (disk.work / "step_3").chmod(0o710)
+    disk.roll_back(2)
+    assert (disk.work / ASIDE / "job").stat().st_mode & 0o777 == 0o700
+    disk.journal().undo()
+    assert (disk.work / "step_3").stat().st_mode & 0o777 == 0o710
+
+
+def test_without_links_only_the_checkpoint_to_resume_from_is_copied(disk, monkeypatch):
+    for step in (1, 2, 3):
+        disk.save(step, f"step{step}.pt")
+    paths = [checkpoint.path for checkpoint in disk.line]
+    monkeypatch.setattr(os, "link", lambda *_: os.close(-1))
+    search = backups.Search(str(disk.work), "job", str(disk.home.state), needed=paths[-1:], older=paths)
+    disk.journal().carry_out(Purpose.UNTIL_PROVEN, 2, backups.moves_for, search)
+    assert list(disk.files(aside=True).values()) == ["step3.pt of 3"]
 
 
 def test_a_folder_stays_with_whatever_else_is_in_it(disk):
@@ -196,7 +219,7 @@ def test_a_folder_that_the_run_had_only_begun_to_fill_goes_too_unless_it_holds_s
         (disk.work / name).parent.mkdir(exist_ok=True)
         (disk.work / name).write_text(name)
     disk.roll_back(1, *(str(disk.work / name) for name in begun))
-    assert sorted(os.listdir(disk.work)) == [custody.ASIDE, "notes.txt", "plots_6", "step_1", "step_5"]
+    assert sorted(os.listdir(disk.work)) == [ASIDE, "notes.txt", "plots_6", "step_1", "step_5"]
     assert sorted(disk.files(aside=True).values()) == [
         "step_2/config.json",
         "step_2/model.bin of 2",

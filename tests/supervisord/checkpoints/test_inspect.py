@@ -33,6 +33,15 @@ def test_a_save_that_was_cut_short_is_partial():
         assert [(c.path, c.health) for c in found] == [("/c/1", "healthy"), ("/c/2/model.pt", "partial")]
 
 
+def test_a_last_export_or_a_save_without_a_best_model_is_whole():
+    whole = [record("/c/1/model.pt", 1, FileKind.WEIGHTS), record("/c/1/optimizer.pt", 1)]
+    for records in (
+        [*whole, record("/c/model.pt", 2, FileKind.WEIGHTS)],
+        [record("/c/last.pt", 1), record("/c/best.pt", 1), record("/c/last.pt", 2)],
+    ):
+        assert [c.health for c in saved_files.build(records, 1, 2, None)] == ["healthy", "healthy"]
+
+
 def test_a_checkpoint_from_a_spike_that_passed_is_sound_and_exports_come_last():
     records = [record(f"/c/{step}.pt", step, calm=False) for step in (1, 5)]
     found = saved_files.mark_proven(

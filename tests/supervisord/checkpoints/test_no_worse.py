@@ -116,7 +116,7 @@ def test_an_overwritten_checkpoint_keeps_its_access_and_what_we_keep_is_private(
     after = path.stat()
     assert (after.st_uid, after.st_gid, after.st_mode, torch.load(path)["step"]) == (5, 6, before[0].st_mode, 40)
     assert os.getxattr(path, "system.posix_acl_access") == before[1]
-    assert {each.stat().st_mode & 0o777 for each in medic.work.glob(".trainmedic-set-aside/*")} == {0o700}
+    assert {each.stat().st_mode & 0o777 for each in medic.work.glob(".trainmedic-set-aside/job-*")} == {0o700}
 
 
 def test_a_position_that_would_run_code_is_refused(medic):
@@ -139,7 +139,10 @@ def test_the_newer_of_two_jobs_waits_before_it_writes_the_same_checkpoint(medic,
     assert until(lambda: medic.job(second)["waiting_for"]) == f"job {first}, which writes the same checkpoint"
     assert torch.load(medic.work / "out/last.pt")["tag"] == "first"
     (medic.work / "go").touch()
-    assert [each["kind"] for each in medic.finish(second)["findings"]] == ["same_checkpoint"]
+    found = medic.finish(second)
+    assert [each["kind"] for each in found["findings"]] == ["same_checkpoint", "files_kept"]
+    kept = {os.path.basename(path): torch.load(copy) for path, copy in found["attempts"][0]["kept"].items()}
+    assert (kept["last.pt"]["tag"], kept["last.pt"]["step"], "best.pt" in kept) == ("first", 40, True)
     assert (medic.job(first)["state"], torch.load(medic.work / "out/last.pt")["tag"]) == ("succeeded", "second")
     assert medic.run(*script)["findings"] == []
 

@@ -47,7 +47,8 @@ def test_the_way_to_resume_is_found(medic, undisturbed, style, words, method):
     job = killed(medic, style, *words)
     assert (causes(job), job["attempts"][1]["resume_method"]) == (["killed", "success"], method)
     assert result(medic) == {"start": 20, "weights": undisturbed}
-    assert (job["findings"], job["ranks"][0]["step"]) == ([], 40)
+    rewrites_its_settings = ["files_kept"] * (style == "with_hydra")
+    assert ([each["kind"] for each in job["findings"]], job["ranks"][0]["step"]) == (rewrites_its_settings, 40)
     assert (medic.work / "config.yaml").read_text() == CONFIG
 
 

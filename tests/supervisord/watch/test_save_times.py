@@ -3,7 +3,8 @@
 import pytest
 
 from trainmedic.exporters.protocol.checkpoints import FileKind
-from trainmedic.exporters.protocol.records import Heartbeat, Resource, Saved, Saving
+from trainmedic.exporters.protocol.records import CanSave, Heartbeat, Resource, Saved, Saving
+from trainmedic.exporters.protocol.saving import SaveKind
 from trainmedic.supervisord.observe.observation import Observation
 from trainmedic.supervisord.watch import save_times
 
@@ -40,3 +41,13 @@ def test_memory_that_spares_take_for_a_while_is_no_leak():
         left = (20 << 30) - min(second, 40) * (50 << 20)
         seen.add(Heartbeat("a", resident=min(second, 60) << 21, left={Resource.MEMORY: left}).stamp(0, 1, second))
     assert seen.shortages == {}
+
+
+def test_no_save_begins_that_the_memory_would_not_hold():
+    seen, left_at_saves = Observation(), []
+    seen.add(CanSave(SaveKind.RESUMABLE, 300 << 22).stamp(0, 1, 0))
+    for second in range(0, 1000, 2):
+        beat = Heartbeat("a", resident=second << 22, left={Resource.MEMORY: (1000 - second) << 22})
+        seen.add(beat.stamp(0, 1, second))
+        left_at_saves += [1000 - second] * save_times.is_memory_nearly_gone(seen, 999)
+    assert 300 < min(left_at_saves) < 310

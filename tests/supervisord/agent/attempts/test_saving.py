@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from support import disks
 from support.harness import RESUME, TORCHRUN, causes, held, release, result, until
 
 BY_SIGNAL = [*RESUME, "--save-signal", "usr1"]
@@ -113,3 +114,51 @@ def test_one_bad_batch_is_skipped_on_all_ranks_and_the_rate_stays(medic):
     assert (finding["kind"], finding["rank"], "step 25" in finding["summary"]) == ("batch_skipped", 1, True)
     assert (result(medic)["step"], result(medic)["loss"] < 5) == (60, True)
     assert Path(second["resumed_from"]).name == "step0020.pt"
+
+
+SLOW_SAVE = """
+import argparse, os, time
+from lean import torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--own", type=float, default=0)
+parser.add_argument("--ours", type=float, default=0)
+args, net = parser.parse_args(), torch.nn.Linear(4, 1)
+net.register_buffer("frozen", torch.zeros(int(os.environ.get("FROZEN", 1)), dtype=torch.uint8))
+optimizer = torch.optim.SGD(net.parameters(), 0.01)
+slow = type("Slow", (), {"__reduce__": lambda _: time.sleep(args.own) or (tuple, ())})()
+for step in range(1, 9999):
+    net(torch.ones(4)).sum().backward()
+    optimizer.step()
+    if step == 1 and args.own:
+        torch.save({"model": net.state_dict(), "optimizer": optimizer.state_dict(), "slow": slow}, "last.pt")
+    if step == 2:
+        net.register_state_dict_pre_hook(lambda *_: time.sleep(args.ours))
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.exhaustive
+def test_a_stop_waits_for_a_save_that_outlasts_its_grace(medic):
+    (medic.work / "t.py").write_text(SLOW_SAVE)
+    job = medic.submit("python", "t.py", "--ours", "18")
+    training(medic, job)
+    medic("pause", "--force", job)
+    assert torch.load(medic.home / "jobs" / job / "rescue.pt")["step"] == medic.job(job)["step"]
+
+
+@pytest.mark.exhaustive
+def test_no_save_begins_that_torchrun_would_cut_off(medic):
+    (medic.work / "t.py").write_text(SLOW_SAVE)
+    job = medic.submit(*TORCHRUN[:-1], "1", "t.py", "--own", "29")
+    os.kill(training(medic, job)["ranks"][0]["pid"], signal.SIGTERM)
+    assert "longer than the 30 s" in medic.finish(job, "failed")["attempts"][0]["decision"]["reason"]
+    assert not (medic.home / "jobs" / job / "rescue.pt").exists()
+
+
+def test_the_room_for_a_save_counts_frozen_weights(medic, tmp_path):
+    (medic.work / "t.py").write_text(SLOW_SAVE)
+    with disks.small_disk(tmp_path / "small", 300 << 20) as folder:
+        job = medic.submit("python", medic.work / "t.py", options=["--cwd", folder, "--env", f"FROZEN={30 << 20}"])
+        training(medic, job)
+        assert "The disk is nearly full" in medic.refuses("checkpoint", job)
+        assert list(folder.iterdir()) == []

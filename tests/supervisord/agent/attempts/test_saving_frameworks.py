@@ -221,6 +221,14 @@ def test_a_fault_at_any_phase_of_the_first_or_last_step_or_epoch_changes_no_weig
     assert (medic.work / "result").read_text() == expected or (is_own and last["continuity"]["grade"] == "equivalent")
 
 
+def test_lightning_goes_on_saving_where_a_wrapper_expects_it(medic):
+    medic.env["BY_EPOCH"] = "1"
+    plan(medic, "kill-forward-20")
+    medic.run("python", "interrupted.py", "lightning")
+    saved = [str(path.relative_to(medic.work)) for path in medic.work.glob("lightning_logs/*/checkpoints/*.ckpt")]
+    assert saved == ["lightning_logs/version_0/checkpoints/epoch=2-step=36.ckpt"]
+
+
 @pytest.mark.parametrize("options", [[], RESUME])
 @pytest.mark.parametrize(("step", "resumed"), [(15, 10), (25, 20)])
 def test_a_script_that_cannot_load_our_save_goes_on_from_its_own(medic, options, step, resumed):

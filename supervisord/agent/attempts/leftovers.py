@@ -1,0 +1,65 @@
+"""The files that an attempt has left: its checkpoints, and the backups of what it might have replaced."""
+
+import contextlib
+from collections.abc import Sequence
+
+from ....exporters.protocol.runs import Proof
+from ....exporters.protocol.saving import SaveKind
+from ...checkpoints import inspect, links
+from ...checkpoints.backups import Writes
+from ...executors.base import UnreachableError
+from ...model.attempt import Outcome, PastAttempt, Stop
+from ...model.cause import Cause
+from ...model.checkpoint import Checkpoint, CheckpointHealth
+from ...model.verdict import Diagnosis
+from ...observe import divergence, saved_files
+from ...text.language import Text
+from ...text.sentences import saving as say
+from . import abort, launch, restart_files
+from .move_journal import MoveJournal
+from .observer import Observer
+
+
+def settle_backups(
+    moves: MoveJournal, observer: Observer, found: Diagnosis | None, earlier: Sequence[PastAttempt]
+) -> dict[str, str]:
+    number, seen = observer.attempt.number, observer.seen
+    with contextlib.suppress(UnreachableError):  # a host that is gone keeps them all
+        if observer.proof == Proof.PROVEN and observer.continuity and observer.continuity.is_compared:
+            moves.release(number, restart_files.superseded(observer.attempt.plan, earlier, seen.inputs.read_first))
+        if not (found and found.category != Cause.SUCCESS and seen.has_heard_probe) or seen.stepping:
+            return moves.settle(number)
+        # A script may save again before its first step, which the probe records only at that step.
+        saved = {file.path for past in earlier for each in past.checkpoints for file in each.files}
+        own, before = abort.writes(observer, earlier)
+        return moves.settle(number, Writes(saved.intersection(own), before))
+    return {}
+
+
+def _judged(observer: Observer, outcome: Outcome, stop: Stop | None) -> list[Checkpoint]:
+    attempt, seen, found = observer.attempt, observer.seen, observer.checkpoints()
+    on_disk, has_run = attempt.executor.on_disk, not stop or stop.error is None
+    if attempt.spec.checkpoints and has_run:
+        before = launch.matches_before(attempt.folder)
+        found += on_disk(inspect.by_glob, attempt.spec.checkpoints, attempt.number, before, found)
+        found.sort(key=lambda checkpoint: checkpoint.time)
+    found = on_disk(inspect.mark_torn, found)
+    if outcome.category != Cause.SUCCESS and (known := [*filter(None, [attempt.plan.checkpoint]), *found]):
+        found += on_disk(links.unrecorded, known, attempt.number)
+    if outcome.category == Cause.DIVERGENCE or divergence.at_exit(seen, failed=False):
+        before_bad_batch = (outcome.facts.bad_step or 0) - 1 if outcome.facts.sudden else -1
+        marked = saved_files.mark_poisoned(found, *divergence.last_safe(seen), before_bad_batch)
+        return [new if seen.is_current(old.run) else old for old, new in zip(found, marked, strict=True)]
+    return found
+
+
+def checkpoints(observer: Observer, outcome: Outcome, stop: Stop | None) -> tuple[list[Checkpoint], Text]:
+    """A save of ours that is not whole is removed, as if it had never begun. The text says so, if nothing else does."""
+    found = _judged(observer, outcome, stop)
+    if not (unfinished := [each for each in found if each.is_extra and each.health == CheckpointHealth.PARTIAL]):
+        return found, Text()
+    with contextlib.suppress(UnreachableError):
+        observer.attempt.executor.on_every_disk(links.remove_saves, unfinished)
+    newest = observer.seen.extra_saves.newest
+    is_told = found[-1] not in unfinished or (newest and (newest.refusal or newest.kind == SaveKind.RESCUE_FILE))
+    return [each for each in found if each not in unfinished], Text() if is_told else say.CUT_OFF
