@@ -18,6 +18,7 @@ ASKED = "asked-for"  # what the user has asked for begins with this, or lies in 
 IGNORE_FILE = ".gitignore"
 SPARE_BYTES, LARGEST_IN_HOME = 256 << 20, 16 << 20
 _FULL = (errno.ENOSPC, errno.EDQUOT)
+_MOST_IN_MEMORY = 128 << 20  # that is reserved on a disk in memory
 _ENTRY = "held-"
 _GET_SEALS = 1034  # F_GET_SEALS, which only a file in memory answers
 
@@ -106,7 +107,7 @@ def remove_if_empty(folder: str) -> None:
 def refuses(folder: str, size: int, writes: bool = False, errors: Container[int] = _FULL) -> bool:
     """Whether the disk would not take so much. The free space does not show a quota, so the room is asked for.
 
-    Unless it `writes`, that takes no time, and says nothing on a disk that cannot reserve room or lies in memory.
+    Unless it `writes`, that takes no time, and says nothing on a disk that cannot reserve room.
     """
     path = os.path.join(folder, f".trainmedic-trial-{os.getpid()}")
     try:
@@ -115,7 +116,7 @@ def refuses(folder: str, size: int, writes: bool = False, errors: Container[int]
             while writes and file.tell() < size:
                 file.write(os.urandom(size))
                 os.fsync(file.fileno())
-            if not (writes or _is_in_memory(file.fileno())):
+            if not (writes or (size > _MOST_IN_MEMORY and _is_in_memory(file.fileno()))):
                 _reserve(file.fileno(), size)
     except OSError as error:
         return error.errno in errors

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from ...exporters.protocol import space
 from ...exporters.protocol.checkpoints import LARGEST_COPY, looks_saved
 from ..model.checkpoint import is_step_folder
 from . import custody, inspect
@@ -16,7 +17,7 @@ from .custody import Move, MoveAction, identity_of
 
 _MOST_COPIED = 2 << 30
 _SMALL, _MOST_SMALL = 16 << 20, 128 << 20
-_BLOCK = 1 << 20
+_BLOCK, _NEGLIGIBLE = 1 << 20, 64 << 10
 # People edit these while their job runs. They are a job's output only if it was seen to write them.
 _EDITED = (".py", ".ipynb", ".sh", ".md")
 
@@ -45,7 +46,13 @@ class Writes(NamedTuple):
 
 
 def moves_for(search: Search) -> list[Move]:
-    moves, taken, free = [], set(search.leaving), shutil.disk_usage(search.cwd).free
+    moves = _moves_within(search, shutil.disk_usage(search.cwd).free)
+    copied = sum(move.identity[2] for move in moves if move.action == MoveAction.COPY and move.identity)
+    return _moves_within(search, 0) if copied > _NEGLIGIBLE and space.refuses(search.cwd, 4 * copied) else moves
+
+
+def _moves_within(search: Search, free: int) -> list[Move]:
+    moves, taken = [], set(search.leaving)
     room, small_room = min(_MOST_COPIED, free // 8), min(_MOST_SMALL, free // 8)
     needed, older, written = set(search.needed), set(search.older), {*search.written} - {*search.held_open}
     for path in (*search.needed, *search.held_open, *search.older, *reversed(search.written), *_unseen(search)):

@@ -142,7 +142,9 @@ class HardLinks:
 
     def drop_replaced(self) -> None:
         """The run has ended well, and what its command does next may need the room."""
-        if self.room.largest > space.LARGEST_IN_HOME or not self.room.give_way(settings.cwd):
+        folder = os.path.dirname(self._links[-1].kept) if self._links else settings.cwd
+        self.room.look_for_quota(folder)
+        if not self.room.give_way(folder) or self.room.largest > space.LARGEST_IN_HOME:
             space.drop(space.held(link.kept for link in self._links if link.until is not None))
         self.hold_only(2)
 
@@ -166,6 +168,8 @@ class HardLinks:
         """
         for copy in (copy for copy in self._copies if copy.source == path):
             copy.finish()
+        with contextlib.suppress(OSError):
+            self.room.largest = max(self.room.largest, os.path.getsize(path))
         has_room = self.make_room(os.path.dirname(path), step)
         if not (truncating and self.holds(path) and os.access(path, os.W_OK)):
             return None

@@ -30,10 +30,8 @@ class Room:
         self.largest = max(self.largest, sum(settings.resume.sizes) if settings.resume else 0)
         with contextlib.suppress(OSError):
             is_first, self._tried_at = step != self._tried_at, step
-            is_worth_a_trial = self.largest > space.LARGEST_IN_HOME and not identity.claimed_rank()
-            if is_first and is_worth_a_trial and not self.has_met_quota:
-                size = 2 * self.largest + space.SPARE_BYTES
-                self.has_met_quota = shutil.disk_usage(folder).free > size and space.refuses(folder, size)
+            if is_first:
+                self.look_for_quota(folder)
             if self.has_met_quota:
                 space.drop(self._held(folder))
                 return False
@@ -42,6 +40,13 @@ class Room:
                 return True
             return shutil.disk_usage(folder).free - space.SPARE_BYTES > _GROWTH * self.largest - written
         return True
+
+    def look_for_quota(self, folder: str) -> None:
+        """By one rank, which asks for the room of two saves and some more."""
+        if self.largest and not (self.has_met_quota or identity.claimed_rank()):
+            size = 2 * self.largest + min(2 * self.largest, space.SPARE_BYTES)
+            with contextlib.suppress(OSError):
+                self.has_met_quota = shutil.disk_usage(folder).free > size and space.refuses(folder, size)
 
     def give_way(self, folder: str, coming: float = 0) -> bool:
         """Returns whether there is so much room that no look was needed."""

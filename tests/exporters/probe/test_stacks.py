@@ -51,7 +51,7 @@ for step in range(1, 7):
     dcp.save(model.state_dict(), checkpoint_id="last")
     if not rank:
         links = list(pathlib.Path().glob(".trainmedic-kept-*/attempt*"))
-        print(len({link.name.split("-")[1] for link in links}), len({link.stat().st_ino for link in links}))
+        print(sum(link.stat().st_size for link in links) // 1_000_000)
 time.sleep(0.3)  # as in train.py
 """
 
@@ -65,7 +65,7 @@ def test_links_to_a_distributed_checkpoint_go_when_the_next_one_would_not_fit_an
             tmp_path, [*TORCHRUN, "job.py"], keep=f"{home}/kept", rescue_file=f"{home}/rescue.pt", cwd=str(tmp_path)
         )[1]
     with_room, without = output.splitlines()[-2:]
-    assert (with_room in ("2 6", "3 9"), without) == (True, "1 3")  # which steps were measured decides between 2 and 3
+    assert (2 <= int(with_room) <= 5, without) == (True, "1")  # megabytes, the newest save among them
 
 
 def test_the_helper_of_an_asynchronous_save_is_no_rank_and_its_files_are_those_of_their_step(tmp_path):

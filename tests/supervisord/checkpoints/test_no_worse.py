@@ -162,12 +162,12 @@ def test_ctrl_c_in_a_terminal_asks(medic, answer, state):
 
 
 @pytest.mark.every_case
-@pytest.mark.parametrize("disk", ["small", disks.QUOTA])
-def test_a_job_that_just_fits_its_disk_fits_with_us(medic, script, tmp_path, disk):
+@pytest.mark.parametrize(("disk", "size"), [("small", 20 * MIB), (disks.QUOTA, MIB), (disks.QUOTA, 40 * MIB)])
+def test_a_job_that_just_fits_its_disk_fits_with_us(medic, script, tmp_path, disk, size):
     disks.with_odd_disks(medic)
-    with disks.small_disk(tmp_path / disk, 2.6 * 20 * MIB) as folder:
+    with disks.small_disk(tmp_path / disk, 2.6 * size) as folder:
         (work := folder / "work").mkdir()
-        command = f"python {script[1]} --ballast {20 * MIB} --kill 25 && cp out/last.pt out/final.pt"
+        command = f"python {script[1]} --ballast {size} --kill 25 && cp out/last.pt out/final.pt"
         job = medic.run("bash", "-c", command, options=["--cwd", work])
         assert (causes(job), torch.load(work / "out/final.pt")["step"]) == (["killed", "success"], 40)
 
