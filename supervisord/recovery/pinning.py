@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePath
 
 from ...exporters.probe.startup import CODE
 from ...exporters.protocol.pins import Pin, has_live_name
@@ -36,11 +37,12 @@ def of_program(inputs: Inputs, program: str, outputs: Collection[str]) -> dict[s
         if not (path in own or is_live(path) or (each.is_reread and path in anyones))
         and not (path in outputs and not each.is_prepared)
     }
-    # A folder that it has listed counts if it writes nothing there, and reads from it, or from a class beside it.
+    # A listed folder counts if the run writes nothing in or below it, and reads from it or from a class beside it.
     read = {os.path.dirname(path) for path in found if not (is_folder(path) or is_code(path))}
     listed = {folder for folder in read if f"{folder}/" in found}
     parents = {parent for parent in map(os.path.dirname, listed) if f"{parent}/" in found}
     written = {os.path.dirname(path) for path in (*own, *outputs)}
+    written |= {str(parent) for folder in written for parent in PurePath(folder).parents}
     return {
         path: each
         for path, each in found.items()
