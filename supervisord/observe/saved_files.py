@@ -85,7 +85,8 @@ def build(records: Iterable[FileRecord], attempt: int, last_step: float, pattern
             is_last = index == len(by_step) and step >= last_step and not (checkpoint.framework or checkpoint.is_extra)
             earlier = of_best_kind([c for c in found if c.run == run and c.is_own]) if is_last else []
             alike = [names for c in earlier if c.kind in (FileKind.RESUMABLE, checkpoint.kind) and (names := _names(c))]
-            cut_short = bool(alike and _names(checkpoint)) and all(_names(checkpoint) < names for names in alike)
+            written = _names(checkpoint) if alike else None
+            cut_short = written and all(written < names for names in alike)
             found.append(dataclasses.replace(checkpoint, health=CheckpointHealth.PARTIAL) if cut_short else checkpoint)
     return sorted(found, key=lambda checkpoint: checkpoint.time)
 

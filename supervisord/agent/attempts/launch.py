@@ -87,9 +87,12 @@ def prepare(context: Context, job: Job, executor: Executor, devices: Sequence[De
         space.register(str(home.job(job.id)), place)
     inodes = sorted({inode for found in executor.on_every_disk(links.inodes, held) for inode in found})
     settings = dataclasses.replace(
-        _probe_settings(home, job, attempt), kept_folders=held, backup_folders=backups, kept_inodes=inodes
+        _probe_settings(home, job, attempt),
+        kept_folders=held,
+        backup_folders=backups,
+        kept_inodes=inodes,
+        may_hold_saves=not (spec.alert_only or context.config.alert_only),
     )
-    settings = dataclasses.replace(settings, may_hold_saves=not (spec.alert_only or context.config.alert_only))
     home.claims.mkdir(mode=0o700, exist_ok=True)
     pins, served, contents = pinned.order(folder, runtime.site_folder(folder))
     launch = dataclasses.replace(launch, served=served)
